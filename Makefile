@@ -1,0 +1,34 @@
+PYTHON ?= python3
+UV := .uv/bin/uv
+BIN := .venv/bin
+EXPORT := $(UV) export --quiet --locked --all-extras --no-dev --no-emit-project --no-hashes --no-header
+
+.PHONY: install demo test test-live check lock
+
+install: $(UV)
+	@$(UV) sync --locked --all-extras
+
+# uv has an environment of its own, because it rebuilds .venv as it sees fit.
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet "uv>=0.14,<0.15"
+
+demo: install
+	@$(BIN)/foresail demo $(ARGS)
+
+test: install
+	$(BIN)/pytest --ignore tests/live --ignore tests/install -n 2 --dist loadfile $(ARGS)
+
+test-live: install
+	$(BIN)/pytest tests/live $(ARGS)
+
+check: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(EXPORT) | diff requirements.txt -
+
+lock: $(UV)
+	$(UV) lock
+	$(EXPORT) > requirements.txt

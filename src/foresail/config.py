@@ -1,0 +1,250 @@
+"""foresail.yaml: its keys, their defaults, and errors that name the line."""
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    SecretStr,
+    ValidationError,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
+from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
+
+from foresail.core.settings import Settings
+from foresail.errors import ForesailError
+from foresail.times import parse_duration, parse_zone
+
+MAX_BYTES = 1_000_000
+
+
+def _name(name: str) -> str:
+    # Names become folders, URL paths and registry names.
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}", name):
+        raise ValueError("a name is a letter or digit, then up to 62 of those or '_', '.', '-'")
+    return name
+
+
+def _without_password(url: HttpUrl) -> HttpUrl:
+    if url.username or url.password:
+        raise ValueError(
+            "credentials do not go in this address; use MLFLOW_TRACKING_USERNAME and "
+            "MLFLOW_TRACKING_PASSWORD for the registry, and `token` for the scaler"
+        )
+    return url
+
+
+Name = Annotated[str, AfterValidator(_name)]
+Seconds = Annotated[float, BeforeValidator(parse_duration)]
+ServerUrl = Annotated[HttpUrl, AfterValidator(_without_password)]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
+    )
+
+
+class Haproxy(Section):
+    url: list[HttpUrl] = Field(min_length=1)
+    frontend: str
+
+    @field_validator("url", mode="before")
+    @classmethod
+    def _one_or_many(cls, url: object) -> object:
+        return url if isinstance(url, list) else [url]
+
+    @field_validator("url")
+    @classmethod
+    def _each_once(cls, urls: list[HttpUrl]) -> list[HttpUrl]:
+        if len(set(urls)) < len(urls):
+            raise ValueError("a proxy is listed twice, so its requests would count twice")
+        return urls
+
+
+class Demand(Section):
+    haproxy: Haproxy
+
+
+class Swarm(Section):
+    service: Name
+
+
+class Target(Section):
+    swarm: Swarm
+
+
+class Replicas(Section):
+    min: int = 1
+    max: int
+
+
+class Service(Section):
+    replica_rps: float
+    startup: Seconds
+    replicas: Replicas
+    objective: float = 99.9
+    tick: Seconds = 2
+    step: Seconds = 60
+    timezone: Annotated[str, AfterValidator(parse_zone)] | None = None
+    promotion: Literal["auto", "manual"] = "auto"
+    demand: Demand
+    target: Target
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.step % 1:
+            raise ValueError("the step must be whole seconds")
+        if not 0.1 <= self.tick <= self.settings.step_s:
+            raise ValueError("the tick must be from 100ms to one step")
+        return self
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(
+            replica_rps=self.replica_rps,
+            startup_s=self.startup,
+            min_replicas=self.replicas.min,
+            max_replicas=self.replicas.max,
+            objective=self.objective,
+            step_s=int(self.step),
+            timezone=self.timezone or "UTC",
+        )
+
+
+class Config(Section):
+    registry: ServerUrl | None = None
+    model_prefix: Name = "foresail"
+    data: Path = Field(default=Path("foresail-data"), validate_default=True)
+    listen: str = "127.0.0.1:9470"
+    scaler: ServerUrl | None = None
+    token: SecretStr | None = None
+    history: Path = Field(default=Path("foresail-history"), validate_default=True)
+    services: dict[Name, Service] = Field(min_length=1)
+
+    @field_validator("data", "history", mode="before")
+    @classmethod
+    def _beside_the_file(cls, folder: object, info: ValidationInfo) -> Path:
+        if not isinstance(folder, str | Path) or "://" in str(folder):
+            raise ValueError("must be a folder")
+        # Airflow runs tasks from a folder of its own, and must find the same history.
+        return Path(info.context or ".") / Path(folder).expanduser()
+
+    @field_validator("listen")
+    @classmethod
+    def _host_and_port(cls, listen: str) -> str:
+        match = re.fullmatch(r"[\w.-]+:(\d+)", listen)
+        if not match or int(match[1]) > 65535:
+            raise ValueError("write a host and a port, such as 127.0.0.1:9470")
+        return listen
+
+    @field_validator("token")
+    @classmethod
+    def _fits_a_header(cls, token: SecretStr | None) -> SecretStr | None:
+        if token is not None and not re.fullmatch(r"[!-~]*", token.get_secret_value()):
+            raise ValueError("a token is printable ASCII without spaces or line breaks")
+        return token or None
+
+    @field_validator("services")
+    @classmethod
+    def _one_writer_each(cls, services: dict[str, Service]) -> dict[str, Service]:
+        owners: dict[Target, str] = {}
+        for name, service in services.items():
+            if (owner := owners.setdefault(service.target, name)) != name:
+                raise ValueError(
+                    f"{owner} and {name} have the same target, and would fight over it"
+                )
+        return services
+
+    @property
+    def address(self) -> tuple[str, int]:
+        host, port = self.listen.split(":")
+        return host, int(port)
+
+    @property
+    def scaler_url(self) -> str:
+        return str(self.scaler or f"http://{self.listen.replace('0.0.0.0', '127.0.0.1')}")
+
+    def service(self, name: str) -> Service:
+        if name not in self.services:
+            raise ForesailError(
+                f"The config has no service {name!r}. It has: {', '.join(self.services)}."
+            )
+        return self.services[name]
+
+    def model_name(self, service: str) -> str:
+        return f"{self.model_prefix}-{service}"
+
+
+def load_config(path: Path) -> Config:
+    document = _parse(path)
+    try:
+        return Config.model_validate(
+            _expand(document, path, document, ()), context=path.absolute().parent
+        )
+    except ValidationError as invalid:
+        wording = {
+            "extra_forbidden": "unknown key",
+            "missing": "this key is required",
+            "model_type": "must hold keys and values",
+        }
+        problems = [
+            f"{_where(path, document, error['loc'])}: "
+            + wording.get(error["type"], error["msg"].removeprefix("Value error, "))
+            for error in invalid.errors()
+        ]
+        raise ForesailError("\n".join(problems)) from None
+
+
+def _parse(path: Path) -> Any:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ForesailError(f"{path} is over {MAX_BYTES:,} bytes, too large for a config.")
+        return YAML().load(path.read_bytes())
+    except OSError as error:
+        raise ForesailError(f"Cannot read the config {path}: {error.strerror}.") from None
+    except MarkedYAMLError as error:
+        # The parser's full message quotes the file, which may hold a secret.
+        problem = str(error.problem).split(" with value")[0]
+        raise ForesailError(f"{path}, line {error.problem_mark.line + 1}: {problem}") from None
+    except YAMLError:
+        raise ForesailError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+
+
+def _expand(node: Any, path: Path, document: Any, keys: tuple[str | int, ...]) -> Any:
+    """Fill in ${NAME} after parsing, so that a variable's value can only ever be text."""
+    if isinstance(node, dict):
+        return {key: _expand(value, path, document, (*keys, key)) for key, value in node.items()}
+    if isinstance(node, list):
+        return [_expand(value, path, document, keys) for value in node]
+    if not isinstance(node, str):
+        return node
+    try:
+        return re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], node)
+    except KeyError as unset:
+        raise ForesailError(
+            f"{_where(path, document, keys)}: the environment variable {unset.args[0]} is not set"
+        ) from None
+
+
+def _where(path: Path, document: Any, keys: Sequence[str | int]) -> str:
+    line, node = 0, document
+    for key in keys:
+        if not isinstance(node, CommentedMap) or key not in node:
+            break
+        # A key merged in from an anchor has no line in this mapping.
+        line, node = (node.lc.data or {}).get(key, [line])[0], node[key]
+    dotted = ".".join(key for key in keys if isinstance(key, str) and key != "[key]")
+    return f"{path}, line {line + 1}: {dotted or 'the file'}"

@@ -1,0 +1,1 @@
+"""Every decision. NumPy only: the time is handed in, and nothing here does I/O."""

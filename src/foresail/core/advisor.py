@@ -1,0 +1,72 @@
+"""The once-a-step half of the loop: forecast, then calibrate."""
+
+import math
+
+import numpy as np
+
+from foresail.core.calibrate import Calibration
+from foresail.core.decision import Outlook
+from foresail.core.forecast import Model, forecast
+from foresail.core.forecast.features import LOOKBACK_S
+from foresail.core.series import DAY_S, Floats, Ints, Series, take
+from foresail.core.settings import Settings
+
+# Calibration is a function of recent history, so a restart or a new model rebuilds it from that.
+WARM_UP_STEPS = 14 * 1440
+BURST_STEPS = 31
+
+
+class Advisor:
+    """Turns history into outlooks. It never sees the real count, so nothing can wind it up."""
+
+    def __init__(self, settings: Settings, model: Model, name: str) -> None:
+        self.settings, self.model, self.name = settings, model, name
+        self.calibration = Calibration(settings)
+        self._advised_s = -math.inf
+
+    def advise(self, history: Series) -> list[Outlook]:
+        """An outlook for each step not yet advised on, up to the one that follows `history`."""
+        after_s = max(self._advised_s, history.start_s - history.step_s)
+        rows = np.arange(history.row_of(after_s) + 1, len(history) + 1)
+        if not len(rows):
+            return []
+        self._advised_s = history.end_s
+        settings = self.settings
+        expected = forecast(self.model, history, rows, settings.horizon, settings.timezone)
+        last = take(history.mean, rows - 1)
+        to_replicas = peak_to_mean(history, rows) / settings.replica_rps
+        outlooks = []
+        for last_rps, median, need, peaks in zip(
+            last.tolist(),
+            expected.median.tolist(),
+            (last * to_replicas).tolist(),
+            expected.peaks * to_replicas[:, None],
+            strict=True,
+        ):
+            cover, out_to, in_to = self.calibration.step(need, peaks)
+            cover_rps = cover * settings.replica_rps
+            outlooks.append(Outlook(last_rps, median, cover_rps, out_to, in_to, self.name))
+        return outlooks
+
+    def warm_up(self, history: Series) -> Outlook:
+        """Calibrate on the end of `history`, and return the outlook for the step after it."""
+        known = history.trimmed()
+        first_s = max(known.start_s, history.end_s - WARM_UP_STEPS * history.step_s)
+        self._advised_s = max(self._advised_s, first_s - history.step_s)
+        return self.advise(history)[-1]
+
+
+def memory_s(step_s: int) -> int:
+    """How much history a warm-up can use."""
+    return -(-(WARM_UP_STEPS * step_s + LOOKBACK_S) // DAY_S) * DAY_S
+
+
+def peak_to_mean(history: Series, rows: Ints) -> Floats:
+    """How far short peaks have lately stood above their step's mean; 1 when unknown."""
+    earlier = rows[:, None] - np.arange(1, BURST_STEPS + 1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        ratios = take(history.peak, earlier) / take(history.mean, earlier)
+    # The median, because one step in which traffic began would dominate a mean.
+    ratios.sort(axis=1)
+    middle = (np.isfinite(ratios).sum(axis=1) - 1) // 2
+    return np.fmax(ratios[np.arange(len(rows)), middle], 1.0)

@@ -1,0 +1,41 @@
+"""One forecast for every kind of model, bounded here and nowhere else."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from foresail.core.forecast import arima, lstm, reactive
+from foresail.core.forecast.features import HORIZONS, features
+from foresail.core.series import Floats, Ints, Series
+
+Kind = Literal["lstm", "arima", "none"]
+PREDICT = {"lstm": lstm.predict, "arima": arima.predict, "none": reactive.predict}
+BATCH = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    kind: Kind
+    arrays: Mapping[str, Floats] = field(default_factory=dict)
+
+
+NO_MODEL = Model("none")
+
+
+@dataclass(frozen=True)
+class Forecast:
+    median: Floats  # of the step itself
+    peaks: Floats  # quantiles of the highest step mean within the horizon
+
+
+def forecast(model: Model, history: Series, rows: Ints, horizon: int, zone: str) -> Forecast:
+    """Forecast each of `rows` from the steps before it."""
+    medians, peaks = [], []
+    for start in range(0, len(rows), BATCH):
+        seen = features(history, rows[start : start + BATCH], zone)
+        ratios = np.clip(PREDICT[model.kind](model.arrays, seen), -3, 3)
+        medians.append(seen.decode(ratios[:, 0, :1])[:, 0])
+        peaks.append(seen.decode(np.sort(ratios[:, np.searchsorted(HORIZONS, horizon)])))
+    return Forecast(np.concatenate(medians).clip(min=0), np.concatenate(peaks).clip(min=0))

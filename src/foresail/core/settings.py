@@ -1,0 +1,47 @@
+"""What the operator states about a service."""
+
+import math
+from dataclasses import dataclass
+
+from foresail.core.series import DAY_S
+
+MAX_HORIZON = 60
+
+
+@dataclass(frozen=True)
+class Settings:
+    replica_rps: float
+    startup_s: float
+    max_replicas: int
+    min_replicas: int = 1
+    objective: float = 99.9
+    step_s: int = 60
+    timezone: str = "UTC"
+
+    def __post_init__(self) -> None:
+        if not 1e-9 <= self.replica_rps < math.inf:
+            raise ValueError("what one replica serves must be a number above zero")
+        if not 1 <= self.min_replicas <= self.max_replicas:
+            raise ValueError("the minimum of replicas must be at least 1 and at most the maximum")
+        if not 50 <= self.objective < 100:
+            raise ValueError("the objective is a percentage from 50 to below 100, such as 99.9")
+        if self.step_s < 1 or DAY_S % self.step_s:
+            raise ValueError("the step must be whole seconds that divide a day, such as 30s or 5m")
+        if self.horizon > MAX_HORIZON:
+            raise ValueError(
+                f"the start-up time may be at most {MAX_HORIZON - 1} steps; use a longer step"
+            )
+
+    @property
+    def budget(self) -> float:
+        """The share of requests that may arrive above capacity."""
+        return (100 - self.objective) / 100
+
+    @property
+    def horizon(self) -> int:
+        """The steps that today's order must cover: up to the one in which it is first ready."""
+        return math.ceil(self.startup_s / self.step_s) + 1
+
+    def replicas_for(self, rps: float) -> int:
+        # The slack keeps 0.3 / 0.1 from becoming four replicas.
+        return math.ceil(rps / self.replica_rps - 1e-9)

@@ -1,0 +1,9 @@
+"""The two outcomes that reach a user as a sentence rather than a traceback."""
+
+
+class ForesailError(Exception):
+    """Something is wrong that the user can put right."""
+
+
+class NothingToDo(Exception):  # noqa: N818 - not an error
+    """There is no work yet, and that is fine."""

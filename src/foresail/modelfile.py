@@ -1,0 +1,103 @@
+"""A model as data: `model.json` and `arrays.npz`. Nothing in them is unpickled or run."""
+
+import hashlib
+import io
+import json
+import zipfile
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+from pydantic import BaseModel, ValidationError
+
+from foresail.core.forecast import Kind, Model, forecast
+from foresail.core.series import Floats, Series
+from foresail.errors import ForesailError
+
+FORMAT = 1
+MANIFEST, ARRAYS = FILES = ("model.json", "arrays.npz")
+# Where MLflow's model layout keeps the two files.
+FOLDER = "data/foresail"
+MAX_BYTES = 32_000_000
+
+
+class Manifest(BaseModel):
+    format: int
+    kind: Kind
+    step_s: int
+    timezone: str
+    fitted_from_s: int
+    fitted_until_s: int
+    seed_start_s: int
+    sha256: str
+
+
+@dataclass(frozen=True)
+class Bundle:
+    model: Model
+    seed: Series  # the latest history, for a scaler that has none of its own
+    timezone: str
+    fitted_from_s: int
+    fitted_until_s: int  # validation included
+
+
+def label(kind: Kind, version: str | None = None) -> str:
+    name = {"lstm": "LSTM", "arima": "ARIMA", "none": "no model"}[kind]
+    return f"{name}, version {version}" if version else name
+
+
+def dump(bundle: Bundle) -> dict[str, bytes]:
+    arrays = {**bundle.model.arrays, "seed": np.stack([bundle.seed.mean, bundle.seed.peak])}
+    packed = io.BytesIO()
+    np.savez_compressed(packed, allow_pickle=False, **arrays)
+    manifest = Manifest(
+        format=FORMAT,
+        kind=bundle.model.kind,
+        step_s=bundle.seed.step_s,
+        timezone=bundle.timezone,
+        fitted_from_s=bundle.fitted_from_s,
+        fitted_until_s=bundle.fitted_until_s,
+        seed_start_s=bundle.seed.start_s,
+        sha256=hashlib.sha256(packed.getvalue()).hexdigest(),
+    )
+    return {MANIFEST: manifest.model_dump_json(indent=2).encode(), ARRAYS: packed.getvalue()}
+
+
+def load(files: dict[str, bytes], step_s: int | None = None) -> Bundle:
+    """Open a model, for a service with this step if one is given, or say why it is unusable."""
+    manifest = _manifest(files[MANIFEST])
+    if step_s not in (None, manifest.step_s):
+        raise ForesailError(f"the model is for a step of {manifest.step_s} s, not {step_s} s")
+    if hashlib.sha256(files[ARRAYS]).hexdigest() != manifest.sha256:
+        raise ForesailError(f"{ARRAYS} does not match its checksum")
+    try:
+        arrays = _arrays(files[ARRAYS])
+        mean, peak = arrays.pop("seed")
+        seed = Series(manifest.seed_start_s, manifest.step_s, mean, peak)
+        model = Model(manifest.kind, arrays)
+        forecast(model, seed, np.array([len(seed)]), 1, manifest.timezone)
+    except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ForesailError(f"{ARRAYS} holds no working {manifest.kind} model: {error}") from None
+    if not all(np.isfinite(array).all() for array in arrays.values()):
+        raise ForesailError("the model has weights that are not finite")
+    return Bundle(model, seed, manifest.timezone, manifest.fitted_from_s, manifest.fitted_until_s)
+
+
+def _manifest(text: bytes) -> Manifest:
+    try:
+        fields = json.loads(text)
+        if fields["format"] != FORMAT:
+            raise ForesailError(
+                f"the model has format {fields['format']} and this Foresail reads {FORMAT}; upgrade"
+            )
+        return Manifest.model_validate(fields)
+    except (ValueError, KeyError, TypeError, ValidationError):
+        raise ForesailError(f"{MANIFEST} is not a Foresail model's manifest") from None
+
+
+def _arrays(packed: bytes) -> dict[str, Floats]:
+    with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise ForesailError(f"{ARRAYS} unpacks to over {MAX_BYTES:,} bytes")
+    with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
+        return {name: arrays[name].astype(float) for name in arrays.files}
