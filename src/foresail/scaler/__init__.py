@@ -1,0 +1,1 @@
+"""The light, always-on half: watch demand, decide, and scale."""

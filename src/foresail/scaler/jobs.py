@@ -1,0 +1,45 @@
+"""Repeating work. Each job has a thread, so one that waits on I/O delays no other."""
+
+import threading
+import time
+from collections.abc import Callable
+
+import structlog
+
+from foresail.errors import ForesailError
+
+Clock = Callable[[], float]
+
+log = structlog.get_logger()
+
+
+class Job:
+    def __init__(self, name: str, period_s: float, action: Callable[[], None]) -> None:
+        self.name, self.period_s, self._action = name, period_s, action
+        self.trouble: str | None = None
+        self._woken = threading.Event()
+
+    def run_once(self) -> None:
+        """Never raises. A trouble is logged when it begins and when it ends, not at every try."""
+        try:
+            self._action()
+        except Exception as error:  # noqa: BLE001 - no fault may end the loop
+            expected = isinstance(error, ForesailError)
+            trouble = str(error) if expected else repr(error)
+            if trouble != self.trouble:
+                log.warning(trouble, job=self.name, exc_info=not expected)
+            self.trouble = trouble
+        else:
+            if self.trouble:
+                log.info("Working again.", job=self.name)
+            self.trouble = None
+
+    def wake(self) -> None:
+        self._woken.set()
+
+    def run_until(self, stop: threading.Event) -> None:
+        while not stop.is_set():
+            due = time.monotonic() + self.period_s
+            self.run_once()
+            self._woken.wait(due - time.monotonic())
+            self._woken.clear()

@@ -1,0 +1,105 @@
+"""Turns running totals from one service's proxies into rates and steps."""
+
+import math
+from collections import deque
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from foresail.core.series import MIN_SEEN, PEAK_WINDOW_S, Step
+from foresail.scaler.monitor import Collector, Snapshot
+
+STALE_TICKS = 3
+
+
+class Interval(NamedTuple):
+    start_s: float
+    end_s: float
+    rps: float
+
+
+class Feed:
+    """One proxy's share. Differences come before the sum, as each proxy resets on its own."""
+
+    def __init__(self, collector: Collector, name: str, stale_s: float, keep_s: float) -> None:
+        collector.wanted.add(name)
+        self._collector, self._name = collector, name
+        self._stale_s, self._keep_s = stale_s, keep_s
+        self._last: Snapshot | None = None
+        self._intervals: deque[Interval] = deque()
+
+    def update(self) -> None:
+        old, new = self._last, self._collector.latest
+        self._last = new
+        if old is None or new is None or new is old:
+            return
+        if new.time_s <= old.time_s:  # the clock went back
+            self._intervals.clear()
+        elif self._comparable(old, new):
+            arrivals = new.totals[self._name] - old.totals[self._name]
+            rps = arrivals / (new.time_s - old.time_s)
+            self._intervals.append(Interval(old.time_s, new.time_s, rps))
+        while self._intervals and self._intervals[0].end_s < new.time_s - self._keep_s:
+            self._intervals.popleft()
+
+    def _comparable(self, old: Snapshot, new: Snapshot) -> bool:
+        return (
+            new.time_s - old.time_s <= self._stale_s
+            and math.isfinite(old.totals.get(self._name, math.nan))
+            and math.isfinite(new.totals.get(self._name, math.nan))
+            # Any total that fell means a reload, even if ours has already climbed past its old one.
+            and all(total >= old.totals.get(name, total) for name, total in new.totals.items())
+        )
+
+    def fresh(self, now_s: float) -> bool:
+        return bool(self._intervals) and abs(now_s - self._intervals[-1].end_s) <= self._stale_s
+
+    def rate(self, start_s: float, end_s: float) -> tuple[float, float]:
+        """The mean rate over the part of a span that was seen, and that part in seconds."""
+        arrivals = seen_s = 0.0
+        for interval in reversed(self._intervals):
+            if interval.end_s <= start_s:
+                break
+            overlap_s = max(0, min(end_s, interval.end_s) - max(start_s, interval.start_s))
+            arrivals += interval.rps * overlap_s
+            seen_s += overlap_s
+        return arrivals / seen_s if seen_s else math.nan, seen_s
+
+
+class Meter:
+    def __init__(
+        self, collectors: Sequence[Collector], name: str, step_s: int, tick_s: float
+    ) -> None:
+        self.stale_s = STALE_TICKS * max(tick_s, 1)
+        self._feeds = [Feed(each, name, self.stale_s, 3 * step_s) for each in collectors]
+        self._step_s = step_s
+        self._recent_s = max(min(PEAK_WINDOW_S, step_s), tick_s)
+
+    def update(self) -> None:
+        for feed in self._feeds:
+            feed.update()
+
+    def complete(self, now_s: float) -> bool:
+        return all(feed.fresh(now_s) for feed in self._feeds)
+
+    def recent(self, now_s: float) -> tuple[float, float]:
+        """The rate lately and the seconds it rests on; a lower bound if a proxy is silent."""
+        rates = [feed.rate(now_s - self._recent_s, now_s) for feed in self._feeds]
+        heard = [(rps, seen_s) for rps, seen_s in rates if seen_s]
+        if not heard:
+            return math.nan, 0.0
+        return sum(rps for rps, _ in heard), min(seen_s for _, seen_s in heard)
+
+    def step(self, start_s: int) -> Step:
+        mean, seen = self._total(start_s, self._step_s)
+        if math.isnan(mean):
+            return Step(start_s, mean, mean, seen)
+        windows = max(1, self._step_s // PEAK_WINDOW_S)
+        width_s = self._step_s / windows
+        rates = [self._total(start_s + n * width_s, width_s)[0] for n in range(windows)]
+        return Step(start_s, mean, max([mean, *filter(math.isfinite, rates)]), seen)
+
+    def _total(self, start_s: float, length_s: float) -> tuple[float, float]:
+        """Known only if every proxy was seen for enough of the span."""
+        rates = [feed.rate(start_s, start_s + length_s) for feed in self._feeds]
+        seen = min(seen_s for _, seen_s in rates) / length_s
+        return sum(rps for rps, _ in rates) if seen >= MIN_SEEN else math.nan, min(seen, 1.0)

@@ -1,0 +1,69 @@
+"""Fetching the production model from MLflow over plain HTTP."""
+
+import json
+import os
+from typing import Any, NamedTuple
+
+import httpx
+
+from foresail import modelfile
+from foresail.errors import ForesailError
+
+TIMEOUT_S = 10
+
+
+class Version(NamedTuple):
+    number: str
+    run_id: str  # a rebuilt registry hands out the same numbers again
+
+
+class RegistryReader:
+    def __init__(self, url: str) -> None:
+        headers, auth = {}, None
+        user, password = (os.getenv(f"MLFLOW_TRACKING_{key}") for key in ("USERNAME", "PASSWORD"))
+        if user and password:
+            auth = (user, password)
+        elif token := os.getenv("MLFLOW_TRACKING_TOKEN", "").strip():
+            headers["Authorization"] = f"Bearer {token}"
+        self._client = httpx.Client(
+            base_url=url,
+            auth=auth,
+            headers=headers,
+            timeout=TIMEOUT_S,
+            verify=httpx.create_ssl_context(os.getenv("MLFLOW_TRACKING_SERVER_CERT_PATH") or True),
+        )
+
+    def production(self, model: str) -> Version | None:
+        query = {"name": model, "alias": "production"}
+        status, body = self._get("api/2.0/mlflow/registered-models/alias", query)
+        try:
+            reply: Any = json.loads(body)
+            if status == 200:
+                return Version(reply["model_version"]["version"], reply["model_version"]["run_id"])
+            # The first is for a missing model, the second for a missing alias.
+            if reply["error_code"] in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                return None
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise ForesailError(f"MLflow answered {status} when asked for {model}")
+
+    def download(self, model: str, version: Version) -> dict[str, bytes]:
+        files = {}
+        for name in modelfile.FILES:
+            query = {"name": model, "version": version.number, "path": f"{modelfile.FOLDER}/{name}"}
+            status, files[name] = self._get("model-versions/get-artifact", query)
+            if status != 200:
+                raise ForesailError(f"MLflow answered {status} when asked for {name}")
+        return files
+
+    def _get(self, path: str, query: dict[str, str]) -> tuple[int, bytes]:
+        body = bytearray()
+        try:
+            with self._client.stream("GET", path, params=query) as reply:
+                for chunk in reply.iter_bytes():
+                    body += chunk
+                    if len(body) > modelfile.MAX_BYTES:
+                        raise ForesailError(f"MLflow sent over {modelfile.MAX_BYTES:,} bytes")
+        except httpx.HTTPError as error:
+            raise ForesailError(f"MLflow does not answer: {error}") from None
+        return reply.status_code, bytes(body)
