@@ -1,0 +1,140 @@
+"""Foresail's two DAGs. Wiring only: each task runs the `foresail` command for one service.
+
+FORESAIL_CONFIG  the config file (default: foresail.yaml beside this file)
+FORESAIL_PYTHON  an interpreter that has foresail[pipeline] (default: Airflow's own)
+"""
+
+import logging
+import os
+import subprocess
+import sys
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import Param, dag, get_current_context, task
+from airflow.sdk.exceptions import AirflowFailException, AirflowSkipException
+
+SKIPPED = 99
+SHARED: dict[str, Any] = {
+    "catchup": False,
+    "max_active_runs": 1,
+    "tags": ["foresail"],
+}
+EACH_SERVICE: dict[str, Any] = {
+    "map_index_template": "{{ service }}",
+    "execution_timeout": timedelta(hours=1),
+}
+
+log = logging.getLogger("airflow.task")
+
+
+def foresail(command: str, *words: str) -> list[str]:
+    """Run a command without a shell, pass its output to the task's log, and return it."""
+    python = os.getenv("FORESAIL_PYTHON", sys.executable)
+    config = os.getenv("FORESAIL_CONFIG", str(Path(__file__).with_name("foresail.yaml")))
+    # Airflow's own packages must not leak into another interpreter.
+    env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+    lines = []
+    with subprocess.Popen(
+        [python, "-P", "-m", "foresail", command, f"--config={config}", *words],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        env=env,
+    ) as process:
+        try:
+            for line in process.stdout or ():
+                lines.append(line.rstrip())
+                log.info("%s", lines[-1])
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode == SKIPPED:
+        raise AirflowSkipException(lines[-1])
+    if process.returncode:
+        raise AirflowFailException("\n".join(lines[-5:]))
+    return lines
+
+
+def text_field(title: str, description: str) -> Param:
+    return Param(None, type=["null", "string"], title=title, description=description)
+
+
+def form() -> Any:
+    return get_current_context()["params"]
+
+
+def options(*names: str) -> list[str]:
+    """The form's filled-in fields, as the options of the same names."""
+    values = {name: form()[name] for name in names if form()[name]}
+    return [f"--{name}" if value is True else f"--{name}={value}" for name, value in values.items()]
+
+
+def label(service: str) -> None:
+    """Show the service's name in Airflow's UI, in place of the task's index."""
+    get_current_context()["service"] = service  # type: ignore[typeddict-unknown-key]
+
+
+@task
+def services() -> list[str]:
+    known, chosen = foresail("services"), (form()["service"] or "").strip()
+    if chosen and chosen not in known:
+        raise AirflowFailException(f"No service is named {chosen!r}. Choose from {known}.")
+    if form().get("file") and not chosen and len(known) > 1:
+        raise AirflowFailException(f"Say which service the file is for. Choose from {known}.")
+    return [chosen] if chosen else known
+
+
+SERVICE = text_field("Service", "Leave it empty for every service in the config.")
+
+
+@dag(
+    schedule="@hourly",
+    description="Validate new demand and add it to each service's history.",
+    params={
+        "service": SERVICE,
+        "file": text_field(
+            "File",
+            "A timestamp,requests CSV (or .gz), by its full path on the worker. "
+            "Leave it empty to read the scaler's journal.",
+        ),
+        "timezone": text_field("Time zone", "For a file whose times name none."),
+        "replace": Param(False, type="boolean", title="Overwrite steps from earlier files"),
+    },
+    **SHARED,
+)
+def foresail_ingest() -> None:
+    @task(**EACH_SERVICE)
+    def ingest(service: str) -> str:
+        label(service)
+        files = [form()["file"].strip()] if form()["file"] else []
+        return foresail("ingest", *options("timezone", "replace"), "--", service, *files)[-1]
+
+    ingest.expand(service=services())
+
+
+@dag(
+    # After the midnight ingest has brought in the day's last hour.
+    schedule="20 0 * * *",
+    description="Train on each service's history, and promote a model that passes the gate.",
+    params={
+        "service": SERVICE,
+        "from": text_field("From", "Such as 2026-03-01. Empty means 90 days before the end."),
+        "to": text_field("To", "Such as 2026-03-14T09:00Z. Empty means the end of the history."),
+        "force": Param(False, type="boolean", title="Train even without new data"),
+    },
+    **SHARED,
+)
+def foresail_retrain() -> None:
+    @task(**EACH_SERVICE)
+    def train(service: str) -> str:
+        label(service)
+        words = options("from", "to", "force")
+        return foresail("train", f"--skip-exit-code={SKIPPED}", *words, "--", service)[-1]
+
+    train.expand(service=services())
+
+
+foresail_ingest()
+foresail_retrain()

@@ -1,0 +1,81 @@
+"""What Foresail would have done on a trace."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from foresail import modelfile
+from foresail.core.advisor import Advisor
+from foresail.core.forecast import NO_MODEL, Model
+from foresail.core.series import Series
+from foresail.core.settings import Settings
+from foresail.errors import ForesailError
+from foresail.pipeline import Say, contest, validate
+from foresail.pipeline.history import to_series
+from foresail.pipeline.ingest.csvfile import NoZoneError
+from foresail.pipeline.ingest.files import read_steps, refuse_conflicts
+from foresail.pipeline.report import Report
+from foresail.pipeline.train.split import Split
+from foresail.replay.run import Span, replay
+from foresail.times import iso
+
+TEST_SHARE = 0.3
+MAX_STEPS = 3_000_000
+
+
+def read_trace(files: Sequence[Path], zone: str | None, step_s: int | None, say: Say) -> Series:
+    rows = pd.DataFrame()
+    for path in files:
+        try:
+            try:
+                more, step_s = read_steps(path, zone, step_s)
+            except NoZoneError:
+                say(f"{path} has times without a zone: reading them as UTC. See --timezone.")
+                more, step_s = read_steps(path, "UTC", step_s)
+            if len(rows):
+                refuse_conflicts(more, rows, "an earlier file", "Give one service's files.")
+        except ForesailError as error:
+            raise ForesailError(f"{path}: {error}") from None
+        rows = pd.concat([rows, more])
+    assert step_s is not None
+    if (rows.index.max() - rows.index.min()) // step_s > MAX_STEPS:
+        raise ForesailError(f"The trace spans over {MAX_STEPS:,} steps. Use a longer --step.")
+    return to_series(rows, step_s)
+
+
+def backtest(
+    trace: Series, settings: Settings, test_from_s: int | None, kind: str, seed: int, say: Say
+) -> Report:
+    if test_from_s is None:
+        test_from_s = trace.time_of(int(len(trace) * (1 - TEST_SHARE)))
+    span = Span(settings, trace, trace.time_of(trace.row_of(test_from_s)))
+    if not trace.start_s < span.start_s < trace.end_s:
+        raise ForesailError(
+            f"The test span must begin inside the trace, which runs from {iso(trace.start_s)} to "
+            f"{iso(trace.end_s)}, and after its first step."
+        )
+    model, note = _choose(span.before.trimmed(), settings, kind, seed, say)
+    say(note)
+    say(f"Replaying {np.isfinite(span.traffic.mean).sum():,} steps from {iso(span.start_s)} on.")
+    decisions = replay(span, Advisor(settings, model, modelfile.label(model.kind)))
+    return Report(span, decisions, note)
+
+
+def _choose(
+    history: Series, settings: Settings, kind: str, seed: int, say: Say
+) -> tuple[Model, str]:
+    asked = "The model was chosen with --model."
+    if kind == "none":
+        return NO_MODEL, asked
+    if found := validate.failures(validate.check_span(history)):
+        if kind != "auto":
+            raise ForesailError(f"The steps before the test span cannot be trained on. {found}")
+        return NO_MODEL, f"Nothing was trained on the steps before the test span. {found}"
+    if kind == "lstm":
+        return contest.lstms(Split.of(history), settings, seed, say)[0].model, asked
+    if kind == "arima":
+        return contest.arima(Split.of(history), settings, say).model, asked
+    result = contest.hold_contest(history, settings, seed, say)
+    return result.challenger.model, f"At the gate, {result.verdict.sentence}"

@@ -1,0 +1,89 @@
+"""The gate: replay each finalist on unseen data, and ask whether the best clearly wins."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from foresail.core.advisor import Advisor
+from foresail.core.forecast import Model
+from foresail.core.series import Floats
+from foresail.replay.run import Span, replay
+from foresail.replay.score import Outcome
+
+MIN_GAIN = 0.01
+REACTIVE, PRODUCTION = "none", "production"
+TITLES = {REACTIVE: "no model", "arima": "ARIMA"}
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    name: str
+    outcome: Outcome
+    costs: Floats  # a step: replica-hours, plus the price of its overloaded requests
+    mae_rps: float  # logged, but it does not decide
+
+    @property
+    def title(self) -> str:
+        return TITLES.get(self.name, self.name)
+
+    @property
+    def score(self) -> float:
+        return float(self.costs.sum())
+
+
+@dataclass(frozen=True)
+class Verdict:
+    span: Span
+    entries: list[Entry]
+    price: float  # replica-hours an overloaded request
+    challenger: Entry
+    passed: bool
+    sentence: str
+
+
+def judge(span: Span, finalists: dict[str, Model], production: Model | None) -> Verdict:
+    """`finalists` includes REACTIVE, which is also what serves while there is no production."""
+    models = finalists | ({PRODUCTION: production} if production else {})
+    advisors = {name: Advisor(span.settings, model, name) for name, model in models.items()}
+    schedules = {name: replay(span, advisor) for name, advisor in advisors.items()}
+    price = advisors[REACTIVE].calibration.price() / (span.settings.replica_rps * 3600)
+    entries = []
+    for name, decisions in schedules.items():
+        outcome = span.judge(decisions)
+        errors = np.array([each.forecast_rps for each in decisions]) - span.traffic.mean
+        costs = outcome.hours + price * outcome.overloaded
+        entries.append(Entry(name, outcome, costs, float(np.nanmean(np.abs(errors)))))
+    return decide(span, entries, price)
+
+
+def decide(span: Span, entries: list[Entry], price: float) -> Verdict:
+    by_name = {entry.name: entry for entry in entries}
+    incumbent = by_name.get(PRODUCTION, by_name[REACTIVE])
+    ranked = sorted((each for each in entries if each is not incumbent), key=lambda e: e.score)
+    quarters = np.array_split(np.flatnonzero(np.isfinite(span.traffic.mean)), 4)
+
+    def gains(entry: Entry) -> tuple[float, float]:
+        """Over the incumbent: on the whole span, and at worst with a quarter left out."""
+        saved = incumbent.costs - entry.costs
+        worst = min(saved.sum() - saved[quarter].sum() for quarter in quarters)
+        return float(saved.sum() / incumbent.score), float(worst)
+
+    for entry in ranked:
+        gain, worst = gains(entry)
+        if gain >= MIN_GAIN and worst > 0:
+            why = (
+                f"{entry.title} costs {gain:.1%} less than {incumbent.title}, "
+                "and still less with any quarter of the gate span left out."
+            )
+            return Verdict(span, entries, price, entry, True, why)
+
+    best = ranked[0]
+    gain, _ = gains(best)
+    why = f"{best.title} costs {abs(gain):.1%} {'less' if gain > 0 else 'more'} than {incumbent.title}"
+    if gain >= MIN_GAIN:
+        why += ", but owes it all to one quarter of the gate span"
+    elif gain > 0:
+        why += f", short of the {MIN_GAIN:.0%} it must gain"
+    if incumbent.name == REACTIVE:
+        return Verdict(span, entries, price, incumbent, True, f"{why}, so no model is best.")
+    return Verdict(span, entries, price, best, False, f"{why}.")

@@ -1,0 +1,61 @@
+"""Ingesting the scaler's journal, over its HTTP API."""
+
+import time
+
+import httpx
+import pandas as pd
+
+from foresail.config import Config
+from foresail.errors import ForesailError
+from foresail.pipeline import validate
+from foresail.pipeline.history import History
+
+TIMEOUT_S = 30
+
+
+def ingest_journal(history: History, config: Config, service: str) -> str:
+    rows = _fetch(config, service, history.step_s, (history.latest("journal") or 0) + 1)
+    if rows.empty:
+        return "The scaler's journal has no new steps."
+    facts = rows.rename(columns={"start_s": "time_s", "mean_rps": "value"})
+    checks = validate.check_rows(facts, time.time(), lambda _: "the step")
+    bad = rows.index.isin([row for check in checks for row in check.bad_rows])
+    with history.locked():
+        changed = history.merge(rows[~bad].set_index("start_s").assign(source="journal"))
+    done = f"The scaler's journal: {changed:,} new steps."
+    if bad.any():
+        # Only the bad steps stay out: the journal cannot be corrected and offered again.
+        reason = f"Steps from the scaler's journal were not ingested. {validate.failures(checks)}"
+        folder = history.set_aside("steps.csv", rows[bad].to_csv(index=False).encode(), reason)
+        raise ForesailError(f"{done}\n{reason}\nThey are set aside in {folder}.")
+    return done
+
+
+def _fetch(config: Config, service: str, step_s: int, since_s: int) -> pd.DataFrame:
+    headers = {"Authorization": f"Bearer {config.token.get_secret_value()}"} if config.token else {}
+    scaler, steps = f"The scaler at {config.scaler_url}", []
+    with httpx.Client(base_url=config.scaler_url, headers=headers, timeout=TIMEOUT_S) as client:
+        while True:
+            try:
+                reply = client.get(f"api/services/{service}/steps", params={"since": since_s})
+                page = reply.json()
+                if reply.status_code != 200:
+                    raise ForesailError(f"{scaler} refused {service}'s journal: {page['error']}.")
+                if page["step_s"] != step_s:
+                    raise ForesailError(
+                        f"{scaler} has a step of {page['step_s']} s, not {step_s} s."
+                    )
+            except httpx.HTTPError as error:
+                raise ForesailError(
+                    f"{scaler} does not answer: {error}. Start `foresail run`, or set `scaler`."
+                ) from None
+            except (ValueError, KeyError, TypeError):
+                raise ForesailError(f"What answers at {config.scaler_url} is no scaler.") from None
+            if not page["steps"]:
+                break
+            steps += page["steps"]
+            since_s = steps[-1]["start_s"] + 1
+    known = [step for step in steps if step["mean_rps"] is not None]
+    return pd.DataFrame(known, columns=["start_s", "mean_rps", "peak_rps", "seen"]).astype(
+        {"peak_rps": float}
+    )

@@ -1,0 +1,114 @@
+"""Who serves: the aliases `production`, `previous` and `challenger`, and a person's pin."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
+from mlflow.exceptions import MlflowException
+
+from foresail import modelfile
+from foresail.errors import ForesailError
+
+# Tags on the registered model: where Foresail last put `production`, and on whose word.
+PLACED, PLACED_BY = "foresail.placed", "foresail.placed_by"
+# Also a tag: the data that the last finished run trained on.
+TRAINED_ON = "foresail.trained_on"
+
+
+@dataclass(frozen=True)
+class Standing:
+    production: str | None = None
+    previous: str | None = None
+    challenger: str | None = None
+    placed: str | None = None
+    placed_by: str | None = None
+    trained_on: str | None = None
+
+    @property
+    def pinned(self) -> bool:
+        """Whether a person chose what serves, other than by accepting the challenger."""
+        if self.production is not None and self.production == self.challenger:
+            return False
+        return self.production != self.placed or self.placed_by == "person"
+
+
+class RegisteredModel:
+    def __init__(self, client: MlflowClient, name: str, step_s: int) -> None:
+        self.client, self.name, self._step_s = client, name, step_s
+
+    def standing(self) -> Standing:
+        try:
+            model = self.client.get_registered_model(self.name)
+        except MlflowException as error:
+            if error.error_code == "RESOURCE_DOES_NOT_EXIST":
+                return Standing()
+            raise
+        aliases = (model.aliases.get(name) for name in ("production", "previous", "challenger"))
+        return Standing(*aliases, *map(model.tags.get, (PLACED, PLACED_BY, TRAINED_ON)))
+
+    def load(self, version: str) -> modelfile.Bundle:
+        source = self.client.get_model_version_download_uri(self.name, version)
+        with tempfile.TemporaryDirectory() as scratch:
+            folder = download_artifacts(
+                source, dst_path=scratch, tracking_uri=self.client.tracking_uri
+            )
+            paths = [Path(folder, modelfile.FOLDER, name) for name in modelfile.FILES]
+            if not all(path.exists() for path in paths):
+                raise ForesailError("it is not a Foresail model")
+            return modelfile.load({path.name: path.read_bytes() for path in paths}, self._step_s)
+
+    def nominate(self, version: str) -> None:
+        standing = self.standing()
+        if standing.production and standing.production == standing.challenger:
+            # A person accepted the last challenger in MLflow, which moving the alias would hide.
+            self.place(standing.production, "pipeline")
+        self.client.set_registered_model_alias(self.name, "challenger", version)
+
+    def place(self, version: str, by: Literal["pipeline", "person"]) -> None:
+        """Move `production`. In this order, a crash part-way is never mistaken for a pin."""
+        standing = self.standing()
+        outgoing = standing.placed if standing.production == version else standing.production
+        if outgoing not in (None, version) and self._exists(outgoing):
+            self.client.set_registered_model_alias(self.name, "previous", outgoing)
+        self.client.set_registered_model_alias(self.name, "production", version)
+        self.client.set_registered_model_tag(self.name, PLACED, version)
+        self.client.set_registered_model_tag(self.name, PLACED_BY, by)
+        if standing.challenger == version:
+            self.client.delete_registered_model_alias(self.name, "challenger")
+
+    def promote(self, version: str) -> str:
+        """A person's promotion. Anything but the challenger pins the service."""
+        standing = self.standing()
+        if not self._exists(version):
+            raise ForesailError(f"{self.name} has no version {version}.")
+        if version == standing.production:
+            return f"Version {version} of {self.name} is in production already."
+        try:
+            self.load(version)
+        except ForesailError as error:
+            raise ForesailError(f"Version {version} cannot serve: {error}.") from None
+        accepted = version == standing.challenger
+        self.place(version, "pipeline" if accepted else "person")
+        pin = "" if accepted else " It is pinned there until you promote a challenger."
+        return f"Version {version} of {self.name} is in production.{pin}"
+
+    def rollback(self) -> str:
+        standing = self.standing()
+        # A move in MLflow's UI leaves `previous` one behind.
+        moved = standing.production != standing.placed
+        earlier = standing.placed if moved else standing.previous
+        if earlier is None or earlier == standing.production:
+            raise ForesailError(f"{self.name} has no previous version to go back to.")
+        return self.promote(earlier)
+
+    def _exists(self, version: str | None) -> bool:
+        try:
+            self.client.get_model_version(self.name, version)
+        except MlflowException as error:
+            if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+                return False
+            raise
+        return True

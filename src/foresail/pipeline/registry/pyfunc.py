@@ -1,0 +1,38 @@
+"""Lets `mlflow.pyfunc.load_model` open a registered version, with no pickle in it."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from foresail import modelfile
+from foresail.core.forecast import forecast
+from foresail.core.forecast.features import QUANTILES
+from foresail.core.series import Series
+from foresail.core.settings import MAX_HORIZON
+
+
+class Forecaster:
+    def __init__(self, bundle: modelfile.Bundle) -> None:
+        self._bundle = bundle
+
+    def predict(self, model_input: pd.DataFrame, params: object = None) -> pd.DataFrame:
+        """From a row a step of `timestamp` and `rps`, forecast the 60 steps that follow."""
+        model, seed, zone = self._bundle.model, self._bundle.seed, self._bundle.timezone
+        stamps = pd.to_datetime(model_input["timestamp"], utc=True)
+        times = stamps.dt.as_unit("s").astype("int64").to_numpy()
+        if not len(times) or (times % seed.step_s).any():
+            raise ValueError(f"give a row for each step of {seed.step_s} s, stamped at its start")
+        given = Series.from_rows(seed.step_s, times, model_input["rps"], np.nan)
+        history = given.between(given.end_s - max(len(seed), len(given)) * seed.step_s, given.end_s)
+        history, rows = history.filled_from(seed), np.array([len(history)])
+        horizons = pd.RangeIndex(1, MAX_HORIZON + 1, name="steps_ahead")
+        peaks = [forecast(model, history, rows, horizon, zone).peaks[0] for horizon in horizons]
+        columns = [f"peak_rps_q{100 * quantile:g}" for quantile in QUANTILES]
+        return pd.DataFrame(peaks, index=horizons, columns=columns)
+
+
+def _load_pyfunc(data_path: str) -> Forecaster:
+    """The name that MLflow looks for."""
+    files = {name: Path(data_path, name).read_bytes() for name in modelfile.FILES}
+    return Forecaster(modelfile.load(files))

@@ -1,0 +1,159 @@
+"""Logs each candidate as an MLflow run, and registers it with all that a reviewer needs."""
+
+import hashlib
+import json
+import tempfile
+import time
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from importlib import metadata
+from pathlib import Path
+
+import mlflow.pyfunc
+from mlflow.entities import Metric, Param
+
+import foresail
+from foresail import modelfile
+from foresail.core.advisor import memory_s
+from foresail.core.series import Series
+from foresail.pipeline import pages, plots
+from foresail.pipeline.contest import Contest
+from foresail.pipeline.registry import pyfunc
+from foresail.pipeline.registry.aliases import RegisteredModel
+from foresail.pipeline.train.candidate import Candidate
+from foresail.pipeline.validate import Check
+from foresail.times import iso
+
+ABOUT = (
+    "Demand forecasts for one service. The scaler serves the version with the alias `production`: "
+    "move that alias to deploy or to roll back. Each version's page says how it fared at the gate."
+)
+
+
+def data_hash(history: Series) -> str:
+    content = f"{history.start_s},{history.step_s},".encode()
+    return hashlib.sha256(content + history.mean.tobytes() + history.peak.tobytes()).hexdigest()
+
+
+def code_version() -> str:
+    """The release, and a digest of the source, since a checkout keeps one number for long."""
+    sources = sorted(Path(foresail.__file__).parent.rglob("*.py"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+    return f"{metadata.version('foresail')}+{digest[:10]}"
+
+
+@dataclass(frozen=True)
+class Publisher:
+    model: RegisteredModel
+    contest: Contest
+    checks: list[Check]
+    seed: int
+
+    def publish(self, candidate: Candidate, outcome: str, sentence: str) -> str:
+        client, name = self.model.client, self.model.name
+        settings = self.contest.verdict.span.settings
+        run = client.create_run(self._experiment, run_name=candidate.name).info
+        try:
+            parameters = {**candidate.parameters, **self._facts, **asdict(settings)}
+            client.log_batch(
+                run.run_id,
+                metrics=self._metrics(candidate),
+                params=[Param(key, str(value)) for key, value in parameters.items()],
+            )
+            with tempfile.TemporaryDirectory() as scratch:
+                self._write_artifacts(candidate, Path(scratch))
+                client.log_artifacts(run.run_id, scratch)
+            page = pages.render(
+                "version.md",
+                sentence=sentence,
+                candidate=candidate,
+                verdict=self.contest.verdict,
+                checks=self.checks,
+                facts=self._facts,
+                plot=f"get-artifact?run_uuid={run.run_id}&path=gate.png",
+            )
+            client.set_tag(run.run_id, "mlflow.note.content", page)
+            version = client.create_model_version(
+                name,
+                f"{run.artifact_uri}/model",
+                run.run_id,
+                tags={"kind": candidate.model.kind, "outcome": outcome},
+                description=page,
+            )
+        except BaseException:
+            client.set_terminated(run.run_id, "FAILED")
+            raise
+        client.set_terminated(run.run_id)
+        return str(version.version)
+
+    @cached_property
+    def _experiment(self) -> str:
+        client, name = self.model.client, self.model.name
+        if not client.search_registered_models(f"name = '{name}'"):
+            client.create_registered_model(name, description=ABOUT)
+        if experiment := client.get_experiment_by_name(name):
+            return str(experiment.experiment_id)
+        # Without the tag, MLflow's UI opens its pages for language models.
+        kind = {"mlflow.experimentKind": "custom_model_development"}
+        return str(client.create_experiment(name, tags=kind))
+
+    @cached_property
+    def _facts(self) -> dict[str, object]:
+        split = self.contest.split
+        return {
+            "data_from": iso(split.history.start_s),
+            "validation_from": iso(split.validation_s),
+            "gate_from": iso(split.gate_s),
+            "data_until": iso(split.history.end_s),
+            "data_sha256": data_hash(split.history),
+            "code_version": code_version(),
+            "seed": self.seed,
+        }
+
+    @cached_property
+    def _gate_plot(self) -> bytes:
+        return plots.gate(self.contest.verdict)
+
+    def _metrics(self, candidate: Candidate) -> list[Metric]:
+        values = {name: list(curve) for name, curve in candidate.curves.items()}
+        if candidate.validation_loss is not None:
+            values["best_validation_loss"] = [candidate.validation_loss]
+        for entry in self.contest.verdict.entries:
+            if entry.name == candidate.name:
+                values["gate_score"] = [entry.score]
+                values["gate_replica_hours"] = [entry.outcome.bill]
+                values["gate_overload_pct"] = [100 * entry.outcome.overload]
+                values["gate_mae_rps"] = [entry.mae_rps]
+        now_ms = int(time.time() * 1000)
+        return [
+            Metric(name, value, now_ms, step)
+            for name, curve in values.items()
+            for step, value in enumerate(curve)
+        ]
+
+    def _write_artifacts(self, candidate: Candidate, folder: Path) -> None:
+        split, history = self.contest.split, self.contest.split.history
+        bundle = modelfile.Bundle(
+            model=candidate.model,
+            seed=history.latest(memory_s(history.step_s)),
+            timezone=self.contest.verdict.span.settings.timezone,
+            fitted_from_s=history.start_s,
+            fitted_until_s=split.gate_s,
+        )
+        with tempfile.TemporaryDirectory() as scratch:
+            data = Path(scratch, Path(modelfile.FOLDER).name)
+            data.mkdir()
+            for name, content in modelfile.dump(bundle).items():
+                (data / name).write_bytes(content)
+            mlflow.pyfunc.save_model(
+                folder / "model",
+                loader_module=pyfunc.__name__,
+                data_path=str(data),
+                # Not "foresail": on PyPI that name is not this project's.
+                pip_requirements=["numpy", "pandas", "pydantic"],
+            )
+        (folder / "gate.png").write_bytes(self._gate_plot)
+        if candidate.curves:
+            (folder / "training.png").write_bytes(plots.curves(candidate))
+        checks = [asdict(check) for check in self.checks]
+        (folder / "validation.json").write_text(json.dumps(checks, indent=2))

@@ -1,0 +1,119 @@
+"""One service's retraining: validate, train, gate, register, and perhaps promote."""
+
+from foresail import modelfile
+from foresail.config import Config
+from foresail.core.series import DAY_S, Series
+from foresail.errors import ForesailError, NothingToDo
+from foresail.pipeline import Say, registry, validate
+from foresail.pipeline.contest import Contest, hold_contest
+from foresail.pipeline.history import History, to_series
+from foresail.pipeline.registry.aliases import TRAINED_ON, RegisteredModel, Standing
+from foresail.pipeline.registry.versions import Publisher, data_hash
+from foresail.pipeline.train.candidate import REACTIVE
+from foresail.times import iso, length
+
+DEFAULT_SPAN_S = 90 * DAY_S
+
+
+def retrain(
+    config: Config,
+    name: str,
+    say: Say,
+    *,
+    start_s: int | None = None,
+    end_s: int | None = None,
+    seed: int = 0,
+    force: bool = False,
+) -> str:
+    """Returns the verdict. Whatever goes wrong, `production` moves only at the very end."""
+    service = config.service(name)
+    settings = service.settings
+    history = History(config.history, name, settings.step_s)
+    span = _span(history, start_s, end_s)
+    with registry.open_model(config, name) as model:
+        before = model.standing()
+        if before.trained_on == data_hash(span) and not force:
+            raise NothingToDo("There is no new data since the last training.")
+        checks = _validated(history, span)
+        production = _production(model, before, say)
+        contest = hold_contest(span, settings, seed, say, production.model if production else None)
+
+        hold = _reason_to_hold(contest, production, before, model.standing(), service.promotion)
+        outcome = "rejected" if not contest.verdict.passed else "waiting" if hold else "promoted"
+        sentence = {
+            "rejected": f"Not promoted: {contest.verdict.sentence} {hold or ''}".strip(),
+            "waiting": f"Waiting for review: {contest.verdict.sentence} {hold}",
+            "promoted": f"Promoted: {contest.verdict.sentence}",
+        }[outcome]
+
+        say(f"Registering the candidates as {model.name}.")
+        publisher = Publisher(model, contest, checks, seed)
+        finalists = [entry.name for entry in contest.verdict.entries]
+        for other in contest.candidates:
+            if other is not contest.challenger and other is not REACTIVE:
+                stage = "at the gate" if other.name in finalists else "on validation"
+                publisher.publish(other, "lost", f"Not chosen: {other.name} lost {stage}.")
+        version = publisher.publish(contest.challenger, outcome, sentence)
+        model.nominate(version)
+        if outcome == "promoted":
+            model.place(version, "pipeline")
+        model.client.set_registered_model_tag(model.name, TRAINED_ON, data_hash(span))
+    return f"{model.name} version {version}. {sentence}"
+
+
+def _span(history: History, start_s: int | None, end_s: int | None) -> Series:
+    if start_s is not None and end_s is not None and start_s >= end_s:
+        raise ForesailError("The span must begin before it ends.")
+    if (latest_s := history.latest()) is None:
+        raise NothingToDo("There is no history yet.")
+    end_s = latest_s + 1 if end_s is None else min(end_s, latest_s + 1)
+    start_s = end_s - DEFAULT_SPAN_S if start_s is None else start_s
+    span = to_series(history.rows(start_s, end_s), history.step_s)
+    if (span_s := span.end_s - span.start_s) < validate.MIN_HISTORY_S:
+        raise NothingToDo(
+            f"There is too little history: {length(span_s)} of the "
+            f"{length(validate.MIN_HISTORY_S)} that training needs."
+        )
+    return span
+
+
+def _validated(history: History, span: Series) -> list[validate.Check]:
+    checks = validate.check_span(span)
+    if found := validate.failures(checks):
+        limits = f"{iso(span.start_s)} to {iso(span.end_s)}"
+        reason = f"The history from {limits} was not trained on. {found}"
+        folder = history.set_aside("span.txt", f"{limits}\n".encode(), reason)
+        raise ForesailError(
+            f"{reason}\nProduction is unchanged, and this is noted in {folder}. "
+            "Train on a sound span with --from and --to, or ingest better data."
+        )
+    return checks
+
+
+def _production(model: RegisteredModel, standing: Standing, say: Say) -> modelfile.Bundle | None:
+    if standing.production is None:
+        return None
+    try:
+        return model.load(standing.production)
+    except ForesailError as error:
+        say(f"Version {standing.production} is in production but cannot serve: {error}.")
+        return None
+
+
+def _reason_to_hold(
+    contest: Contest,
+    production: modelfile.Bundle | None,
+    before: Standing,
+    now: Standing,
+    promotion: str,
+) -> str | None:
+    span = contest.verdict.span
+    if promotion == "manual":
+        return "Promotion is manual for this service."
+    if now.pinned:
+        return "A person has pinned production; promoting this version lifts the pin."
+    if now.production != before.production:
+        return "Production changed while this was being trained."
+    if production and production.fitted_until_s > span.start_s:
+        return "Production was fitted on newer data than the gate's, so the comparison is unfair."
+    return None
