@@ -1,0 +1,3 @@
+from foresail.cli import main
+
+main()

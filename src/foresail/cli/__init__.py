@@ -1,0 +1,50 @@
+"""The `foresail` command. Commands import what is heavy only when they run."""
+
+import sys
+
+import typer
+
+from foresail.cli import backtest, demo, ingest, promote, run, services, train
+from foresail.errors import ForesailError
+
+EXTRAS = {
+    "pipeline": "filelock great_expectations jinja2 keras matplotlib mlflow pandas pyarrow "
+    "statsmodels tensorflow",
+    "all": "airflow psutil",
+}
+
+app = typer.Typer(
+    help="A predictive autoscaler for containers.",
+    no_args_is_help=True,
+    add_completion=False,
+    # Typer's own tracebacks can show local variables, secrets among them.
+    pretty_exceptions_enable=False,
+)
+for command in (
+    demo.demo,
+    backtest.backtest,
+    run.run,
+    ingest.ingest,
+    train.train,
+    promote.promote,
+    promote.rollback,
+    services.services,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="foresail")
+    except ForesailError as error:
+        sys.exit(str(error))
+    except OSError as error:
+        sys.exit(f"{error.filename}: {error.strerror}." if error.filename else str(error))
+    except ModuleNotFoundError as error:
+        for extra, modules in EXTRAS.items():
+            if error.name in modules.split():
+                sys.exit(
+                    f"This command needs Foresail's `{extra}` extra ({error.name} is missing). "
+                    f'In a clone of Foresail, run: pip install ".[{extra}]"'
+                )
+        raise

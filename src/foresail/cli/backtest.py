@@ -1,0 +1,62 @@
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from foresail.cli.options import DURATION, TIME, Seed, Zone
+from foresail.cli.output import progress, show_report
+from foresail.errors import ForesailError
+
+
+def backtest(
+    files: Annotated[
+        list[Path],
+        typer.Argument(exists=True, dir_okay=False, help="CSV with `timestamp,requests`, or .gz."),
+    ],
+    replica_rps: Annotated[float, typer.Option(help="The req/s that one replica serves.")],
+    startup: Annotated[
+        float,
+        typer.Option(parser=DURATION, metavar="DURATION", help="From order to first request."),
+    ],
+    objective: Annotated[float, typer.Option(help="% of requests that find capacity.")] = 99.9,
+    min_replicas: int = 1,
+    max_replicas: int = 1000,
+    test_from: Annotated[
+        int | None, typer.Option(parser=TIME, metavar="TIME", help="Else the last 30% is tested.")
+    ] = None,
+    model: Annotated[
+        Literal["auto", "lstm", "arima", "none"], typer.Option(help="auto runs the gate.")
+    ] = "auto",
+    step: Annotated[
+        float | None,
+        typer.Option(
+            parser=DURATION, metavar="DURATION", help="Else 60s, or the file's if longer."
+        ),
+    ] = None,
+    zone: Zone = None,
+    seed: Seed = 0,
+    out: Annotated[Path, typer.Option(file_okay=False)] = Path("foresail-backtest"),
+) -> None:
+    """Show what Foresail would have done on past traffic. Needs no config and no server."""
+    from foresail.core.settings import Settings
+    from foresail.pipeline.backtest import backtest, read_trace
+
+    if step is not None and (step < 1 or step % 1):
+        raise ForesailError("--step must be whole seconds.")
+    trace = read_trace(files, zone, int(step) if step else None, progress)
+    try:
+        settings = Settings(
+            replica_rps=replica_rps,
+            startup_s=startup,
+            min_replicas=min_replicas,
+            max_replicas=max_replicas,
+            objective=objective,
+            step_s=trace.step_s,
+            timezone=zone or "UTC",
+        )
+    except ValueError as error:
+        raise ForesailError(f"Cannot backtest: {error}.") from None
+    out.mkdir(parents=True, exist_ok=True)  # a wrong folder should fail before the training
+    report = backtest(trace, settings, test_from, model, seed, progress)
+    progress("Replaying the HPA rule, and writing the report.")
+    show_report(report, report.write(out, ", ".join(path.name for path in files)))

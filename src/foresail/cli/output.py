@@ -1,0 +1,30 @@
+"""What commands print. Results go to stdout and progress to stderr, always as plain text."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import typer
+
+if TYPE_CHECKING:
+    from foresail.pipeline.report import Report
+
+
+def progress(message: str) -> None:
+    typer.echo(message, err=True)
+
+
+def show_report(report: "Report", page: Path) -> None:
+    from rich.box import SIMPLE
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    figures = (Column(name, justify="right") for name in ("Replica-hours", "Overload", "Starts"))
+    table = Table("", *figures, box=SIMPLE)
+    for row in report.rows:
+        outcome = row.outcome
+        table.add_row(
+            row.title, f"{outcome.bill:,.1f}", f"{outcome.overload:.3%}", f"{outcome.starts:,}"
+        )
+    Console().print(table)
+    typer.echo(f"{report.headline}\nOverload is taken on {report.span.resolution}.")
+    typer.echo(f"Report: {page.absolute()}")

@@ -1,0 +1,36 @@
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from foresail.cli.options import DEFAULT_CONFIG, ConfigFile, ServiceName
+
+if TYPE_CHECKING:
+    from foresail.pipeline.registry.aliases import RegisteredModel
+
+
+def promote(
+    service: ServiceName,
+    version: Annotated[int, typer.Argument(min=1, help="A version of the service's model.")],
+    config: ConfigFile = DEFAULT_CONFIG,
+) -> None:
+    """Put a version into production."""
+    with _model(config, service) as model:
+        typer.echo(model.promote(str(version)))
+
+
+def rollback(service: ServiceName, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Put the previous version back into production, and pin it there."""
+    with _model(config, service) as model:
+        typer.echo(model.rollback())
+
+
+@contextmanager
+def _model(config: Path, service: str) -> Iterator["RegisteredModel"]:
+    from foresail.config import load_config
+    from foresail.pipeline.registry import open_model
+
+    with open_model(load_config(config), service) as model:
+        yield model

@@ -1,0 +1,1 @@
+"""Both halves on one machine, without Docker."""

@@ -1,0 +1,72 @@
+"""The real scaler in fast time, with a simulated service in place of HAProxy and Swarm."""
+
+import math
+from collections.abc import Iterator
+
+from foresail.config import Config
+from foresail.core.decision import Decision
+from foresail.errors import ForesailError
+from foresail.replay.run import Span
+from foresail.scaler.app import Scaler
+from foresail.scaler.execute import Deployment
+
+
+class SimulatedService:
+    """The scaler's source, its target and its clock."""
+
+    def __init__(self, span: Span, frontend: str) -> None:
+        self._frontend = frontend
+        self.now_s = float(span.start_s)
+        self.replicas = span.first_count
+        self._total = self._lapses = 0.0
+
+    def advance(self, seconds: float, rps: float) -> None:
+        self.now_s += seconds
+        if math.isfinite(rps):
+            self._total += rps * seconds
+        else:
+            self._lapses += 1
+
+    def read(self) -> dict[str, float]:
+        # The meter discards an interval in which any total fell: so a gap stays unknown.
+        return {self._frontend: self._total, "falls at each gap": -self._lapses}
+
+    def observe(self) -> Deployment:
+        return Deployment(self.replicas)
+
+    def scale(self, seen: Deployment, count: int) -> None:
+        self.replicas = count
+
+
+class Simulation:
+    """The scaler's jobs run in order, not in threads, so a busy machine gives the same result."""
+
+    def __init__(self, config: Config, name: str, span: Span) -> None:
+        self._name, self._span = name, span
+        self.service = service = SimulatedService(
+            span, config.service(name).demand.haproxy.frontend
+        )
+        self.scaler = Scaler(
+            config,
+            lambda: service.now_s,
+            source_for=lambda _: service,
+            target_for=lambda _: service,
+        )
+
+    def load_model(self) -> None:
+        for job in self.scaler.watches:
+            job.run_once()
+            if job.trouble:
+                raise ForesailError(job.trouble)
+
+    def steps(self) -> Iterator[Decision]:
+        """A tick a step, so that Foresail knows no more than the HPA rule that it is set beside."""
+        for rps in self._span.traffic.mean.tolist():
+            self.scaler.tick_in_order()
+            decision = self.scaler.loops[self._name].decision
+            if decision is None or decision.time_s != self.service.now_s:
+                raise ForesailError(f"The scaler failed: {self.scaler.ticks[0].trouble}")
+            yield decision
+            self.service.advance(self._span.settings.step_s, rps)
+        self.scaler.tick_in_order()
+        self.scaler.flush.run_once()

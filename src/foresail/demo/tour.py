@@ -1,0 +1,119 @@
+"""The demo's steps, in the order that data takes."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import track
+from rich.text import Text
+
+from foresail.config import Config, load_config
+from foresail.demo.processes import Processes, free_port
+from foresail.demo.servers import Airflow, Mlflow
+from foresail.demo.simulation import Simulation
+from foresail.demo.traffic import Traffic
+from foresail.errors import ForesailError
+from foresail.pipeline.report import Report
+from foresail.replay.run import Span
+from foresail.scaler import logs
+from foresail.times import length
+
+SERVICE = "web"
+CONFIG = """\
+registry: {registry}
+listen: 127.0.0.1:{port}
+services:
+  web:
+    replica_rps: {replica_rps}
+    startup: 5m
+    replicas: {{max: 1000}}
+    step: {step_s}s
+    tick: {step_s}s
+    # The demo puts a simulated service behind these two.
+    demand: {{haproxy: {{url: "http://simulated.invalid/stats", frontend: web}}}}
+    target: {{swarm: {{service: foresail_demo_simulated}}}}
+"""
+
+console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+
+
+@dataclass(frozen=True)
+class Tour:
+    report: Report
+    mlflow: Mlflow
+    airflow: Airflow
+    processes: Processes
+
+
+@contextmanager
+def tour(traffic: Traffic, folder: Path) -> Iterator[Tour]:
+    """Run the whole loop. The servers stay up until the block ends."""
+    console.print(f"Traffic: {traffic.title}. Logs and data: {folder}")
+    with Processes(folder) as processes, (folder / "scaler.log").open("w") as log:
+        logs.configure(log)
+        with _stage("1/5 Starting MLflow and Airflow"):
+            mlflow = Mlflow(processes)
+            config = _write_config(folder / "foresail.yaml", traffic, mlflow.url)
+            airflow = Airflow(processes, folder / "foresail.yaml")
+            mlflow.wait()
+            airflow.wait()
+
+        past = length(traffic.live_s - traffic.series.start_s)
+        with _stage(f"2/5 DAG foresail_ingest: validating and storing {past} of traffic"):
+            traffic.write_past(folder / "traffic.csv")
+            _run(airflow, "ingest", {"service": SERVICE, "file": str(folder / "traffic.csv")})
+        with _stage("3/5 DAG foresail_retrain: LSTMs against ARIMA and no model"):
+            verdict = _run(airflow, "train", {})
+
+        span = Span(config.service(SERVICE).settings, traffic.series, traffic.live_s)
+        simulation = Simulation(config, SERVICE, span)
+        with simulation.scaler.serving():
+            report = _scale(simulation, span, verdict)
+            with _stage("5/5 DAG foresail_ingest: adding the scaler's journal to the history"):
+                _run(airflow, "ingest", {})
+            yield Tour(report, mlflow, airflow, processes)
+
+
+@contextmanager
+def _stage(title: str) -> Iterator[None]:
+    console.print(title)
+    began = time.monotonic()
+    with console.status(Text("working")):
+        yield
+    console.print(f"    done in {time.monotonic() - began:.0f} s", style="dim")
+
+
+def _write_config(path: Path, traffic: Traffic, registry: str) -> Config:
+    sizes = {"replica_rps": traffic.replica_rps, "step_s": traffic.series.step_s}
+    path.write_text(CONFIG.format(registry=registry, port=free_port(), **sizes))
+    return load_config(path)
+
+
+def _run(airflow: Airflow, task: str, form: dict[str, object]) -> str:
+    dag = {"ingest": "foresail_ingest", "train": "foresail_retrain"}[task]
+    run = airflow.run(dag, form)
+    if airflow.call("GET", f"{run}/taskInstances/{task}/0")["state"] != "success":
+        raise ForesailError(f"{dag} did not succeed. See its logs in {airflow.home / 'logs'}.")
+    said = airflow.call("GET", f"{run}/taskInstances/{task}/xcomEntries/return_value?map_index=0")
+    console.print(f"    {said['value']}")
+    return str(said["value"])
+
+
+def _scale(simulation: Simulation, span: Span, verdict: str) -> Report:
+    live = length(span.history.end_s - span.start_s)
+    console.print(f"4/5 The scaler loads the production model and meets {live} of new traffic")
+    simulation.load_model()
+    steps = track(
+        simulation.steps(),
+        description="   ",
+        total=len(span.traffic),
+        console=console,
+        transient=True,
+    )
+    decisions = list(steps)
+    boldest = max(decisions, key=lambda decision: decision.after - decision.before)
+    console.print(f"    {len(decisions):,} decisions, such as: {boldest.sentence}")
+    return Report(span, decisions, verdict)
