@@ -3,7 +3,7 @@ UV := .uv/bin/uv
 BIN := .venv/bin
 EXPORT := $(UV) export --quiet --locked --all-extras --no-dev --no-emit-project --no-hashes --no-header
 
-.PHONY: install demo test test-live check lock
+.PHONY: install demo test test-live test-install check lock
 
 install: $(UV)
 	@$(UV) sync --locked --all-extras
@@ -21,6 +21,9 @@ test: install
 
 test-live: install
 	$(BIN)/pytest tests/live $(ARGS)
+
+test-install: install
+	$(BIN)/pytest tests/install $(ARGS)
 
 check: install
 	$(BIN)/ruff check .

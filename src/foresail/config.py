@@ -56,6 +56,13 @@ class Section(BaseModel):
         extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
     )
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _not_a_truth_value(cls, value: object) -> object:
+        if isinstance(value, bool):  # pydantic would read `true` as 1
+            raise ValueError("cannot be true or false")
+        return value
+
 
 class Haproxy(Section):
     url: list[HttpUrl] = Field(min_length=1)

@@ -1,0 +1,78 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from foresail.core.series import DAY_S, Series
+from support import MONDAY, daily, foresail, write_trace
+
+SERVICE = ("--replica-rps", 10, "--startup", "2m")
+
+
+def backtest(trace, *options):
+    done = foresail(
+        "backtest", trace.name, *SERVICE, "--out", trace.stem, *options, cwd=trace.parent
+    )
+    assert done.returncode == 0, done.stderr
+    return trace.with_suffix("")
+
+
+def test_the_three_files(tmp_path):
+    trace = daily(1)
+    trace.mean[1200:1210] = np.nan
+    out = backtest(write_trace(tmp_path / "<b>shop.csv", trace))
+    schedule = pd.read_csv(out / "schedule.csv")
+    assert list(schedule)[:3] == ["timestamp", "replicas", "forecast_rps"]
+    assert schedule["timestamp"].iloc[[0, -1]].tolist() == [
+        "2026-03-02T16:47:00Z",
+        "2026-03-02T23:59:00Z",
+    ]
+    assert schedule["forecast_rps"][:99].tolist() == pytest.approx(trace.mean[1006:1105], rel=1e-5)
+    assert schedule["replicas"][schedule["reason"] == "unknown_demand"].nunique() == 1
+
+    summary = json.loads((out / "summary.json").read_text())
+    assert (summary["model"], summary["unknown_steps"]) == ("no model", 10)
+    bill = summary["results"]["foresail"]["replica_hours"]
+    assert bill == pytest.approx(schedule["replicas"].sum() / 60, abs=0.001)
+    page = (out / "report.html").read_text()
+    assert summary["headline"] in page
+    assert "&lt;b&gt;shop.csv" in page
+    assert "<b>" not in page
+
+
+def test_no_decision_depends_on_later_traffic_or_on_chance(tmp_path):
+    trace, cut = daily(4), 3 * 1440 + 100
+    other = Series.of(MONDAY, 60, np.append(trace.mean[:cut], trace.mean[cut:] * 3))
+    options = ("--model", "lstm", "--test-from", "2026-03-05")
+    before, after = (
+        pd.read_csv(backtest(write_trace(tmp_path / name, each), *options) / "schedule.csv")
+        for name, each in (("a.csv", trace), ("b.csv", other))
+    )
+    decided = ["timestamp", "replicas", "forecast_rps"]
+    assert before[decided][:101].equals(after[decided][:101])
+    assert not before[decided][:102].equals(after[decided][:102])
+
+
+def test_a_miss_is_called_a_miss(tmp_path):
+    trace = write_trace(tmp_path / "a.csv", daily(1, start_s=MONDAY - DAY_S))
+    summary = json.loads((backtest(trace, "--max-replicas", 5) / "summary.json").read_text())
+    assert not summary["held"]
+    assert summary["headline"].startswith("Foresail missed 99.9%")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (("--startup", "60"), "with its unit"),
+        (("--objective", "100"), "below 100"),
+        (("--test-from", "2030-01-01"), "must begin inside the trace"),
+        (("--model", "lstm"), "training needs 2 days"),
+    ],
+)
+def test_bad_options_get_a_sentence(tmp_path, options, message):
+    write_trace(tmp_path / "a.csv", daily(1))
+    done = foresail("backtest", "a.csv", *SERVICE, *options, cwd=tmp_path)
+    assert done.returncode != 0
+    assert message in " ".join(done.stderr.replace("│", "").split())
+    assert "Traceback" not in done.stderr

@@ -1,0 +1,36 @@
+import numpy as np
+from numpy.testing import assert_array_equal
+
+from foresail.core.advisor import peak_to_mean
+from foresail.core.localtime import days_earlier
+from foresail.core.series import Series, Step
+from foresail.times import iso, parse_time
+
+NAN = np.nan
+
+
+def test_a_step_without_a_row_is_unknown_and_a_zero_is_zero():
+    series = Series.from_steps(60, [Step(180, 0), Step(60, 2)])
+    assert_array_equal(series.between(0, 300).mean, [NAN, 2, NAN, 0, NAN])
+    assert_array_equal(series.between(0, 300).trimmed().times, [60, 120, 180])
+
+
+def test_filling_never_overrides_what_is_known():
+    filled = Series.of(60, 60, [0, NAN, NAN]).filled_from(Series.of(0, 60, [9, 9, 9]))
+    assert_array_equal(filled.mean, [0, 9, NAN])
+
+
+def test_yesterday_follows_the_local_clock_across_both_changes():
+    def day_before(moment):
+        times = np.array([parse_time(moment)])
+        return iso(days_earlier(times, np.array([1]), "Europe/Berlin")[0, 0])
+
+    assert day_before("2026-03-29T09:00+02:00") == "2026-03-28T08:00:00Z"  # 23 hours
+    assert day_before("2026-10-25T09:00+01:00") == "2026-10-24T07:00:00Z"  # 25 hours
+    assert day_before("2026-03-30T01:30+02:00") == "2026-03-29T00:30:00Z"
+
+
+def test_the_usual_peak_ignores_one_odd_step_and_is_one_when_unknown():
+    measured = Series(0, 60, np.array([10, 10, 1, 0, 10.0]), np.array([12, 12, 6, 0, 12.0]))
+    assert peak_to_mean(measured, np.array([0, 5])).tolist() == [1, 1.2]
+    assert peak_to_mean(Series.of(0, 60, [10, 10]), np.array([2])).tolist() == [1]

@@ -1,0 +1,52 @@
+"""Foresail as users install it: outside the checkout, and without our lock."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from support import daily, write_config, write_trace
+from support.demo import Demo
+
+ROOT = Path(__file__).parents[2]
+UV = ROOT / ".uv" / "bin" / "uv"
+
+
+def install(folder, requirement):
+    subprocess.run([UV, "venv", "-q", "--python", sys.executable, "env"], cwd=folder, check=True)
+    command = [UV, "pip", "install", "-q", "--compile-bytecode", "--python", "env", requirement]
+    subprocess.run(command, cwd=folder, check=True)
+    return folder / "env" / "bin"
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dist")
+    subprocess.run([UV, "build", "-q", "--out-dir", folder], cwd=ROOT, check=True)
+    return next(folder.glob("*.whl"))
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_demo_runs(tmp_path, wheel, source):
+    url = {"wheel": wheel.as_uri(), "git": f"git+{ROOT.as_uri()}"}[source]
+    with Demo([install(tmp_path, f"foresail[all] @ {url}") / "foresail", "demo"], tmp_path) as demo:
+        said = demo.finish()
+        assert (demo.process.returncode, demo.left_behind()) == (0, []), said
+        assert "Foresail held 99.9%" in said
+
+
+def test_a_plain_install_is_the_scaler_alone(tmp_path, wheel):
+    programs = install(tmp_path, wheel)
+    packages = {path.name for path in tmp_path.glob("env/lib/*/site-packages/*")}
+    assert "numpy" in packages
+    assert not packages & {"airflow", "mlflow", "pandas", "tensorflow"}
+    subprocess.run([programs / "python", "-c", "import foresail.scaler.app"], check=True)
+
+    write_config(tmp_path)
+    write_trace(tmp_path / "a.csv", daily(0.1))
+    for words, extra in ((["ingest", "web", "a.csv"], "pipeline"), (["demo"], "all")):
+        done = subprocess.run(
+            [programs / "foresail", *words], cwd=tmp_path, capture_output=True, text=True
+        )
+        assert f'pip install ".[{extra}]"' in done.stderr

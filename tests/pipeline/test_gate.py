@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from foresail.core.series import DAY_S, Series
+from foresail.pipeline import gate
+from foresail.pipeline.train.split import Split
+from foresail.replay.run import Span
+from support import MONDAY, daily, settings
+
+SPAN = Span(settings(), Series.of(0, 60, np.ones(5)), 60)
+
+
+def decide(**quarters):
+    entries = [gate.Entry(name, None, np.ones(4) * costs, 0) for name, costs in quarters.items()]
+    verdict = gate.decide(SPAN, entries, price=1)
+    return verdict.challenger.name, verdict.passed, verdict.sentence
+
+
+@pytest.mark.parametrize(
+    ("lstm", "passed", "words"),
+    [
+        (98, True, "2.0% less than production"),
+        (99.5, False, "short of the 1%"),
+        ([60, 101, 101, 101], False, "owes it all to one quarter"),
+        (103, False, "3.0% more than production"),
+    ],
+)
+def test_a_challenger_must_gain_clearly_and_throughout(lstm, passed, words):
+    *verdict, sentence = decide(lstm=lstm, none=120, production=100)
+    assert verdict == ["lstm", passed]
+    assert words in sentence
+
+
+def test_whatever_wins_serves_under_its_own_name():
+    assert decide(lstm=95, arima=90, none=100)[:2] == ("arima", True)
+    assert decide(lstm=99.9, arima=105, none=100)[:2] == ("none", True)
+    assert decide(lstm=95, arima=95, none=90, production=100)[:2] == ("none", True)
+
+
+def test_a_steady_runner_up_beats_a_lucky_leader():
+    assert decide(lstm=[40, 101, 101, 101], arima=95, none=100)[:2] == ("arima", True)
+
+
+@pytest.mark.parametrize(("days", "hours"), [(2, 12), (10, 36), (60, 168)])
+def test_validation_and_gate_take_15_percent_within_limits(days, hours):
+    split = Split.of(daily(days))
+    assert split.history.end_s - split.gate_s == split.gate_s - split.validation_s == hours * 3600
+
+
+def test_fitting_sees_nothing_of_later_spans_and_no_unknown_step():
+    history = daily(4)
+    history.mean[500:600] = np.nan
+    split = Split.of(history)
+    seen, rows = split.for_fitting
+    assert seen.end_s == split.validation_s < split.for_validation[0].end_s == split.gate_s
+    assert np.isfinite(seen.mean[rows]).all()
+
+
+def test_an_outage_near_the_end_does_not_empty_the_gate():
+    history = daily(10)
+    history.mean[-3 * 1440 : -1] = np.nan
+    assert Split.of(history).gate_s < MONDAY + 6 * DAY_S

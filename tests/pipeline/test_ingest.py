@@ -1,0 +1,137 @@
+import signal
+import subprocess
+import sys
+import time
+
+import pyarrow.parquet as pq
+import pytest
+
+from foresail.core.series import DAY_S, Series
+from foresail.errors import ForesailError
+from foresail.pipeline.history import History
+from foresail.pipeline.ingest import ingest
+from foresail.scaler import api
+from support import MONDAY, daily, service, write_trace
+from support.world import World
+
+
+@pytest.fixture
+def config(configure):
+    return configure(token="s3cret")
+
+
+def take_in(config, *files, **options):
+    said = []
+    ingest(config, "web", files, said.append, **options)
+    return "\n".join(said)
+
+
+def stored(config):
+    return History(config.history, "web", 60).rows(0, 2**40)
+
+
+def files_on_disk(config):
+    paths = sorted(config.history.rglob("*.parquet"))
+    return {path.name: (path.stat().st_mtime_ns, path.read_bytes()) for path in paths}
+
+
+def test_ingesting_twice_changes_nothing(config, tmp_path):
+    trace = write_trace(tmp_path / "a.csv.gz", daily(2))
+    assert "2,880 of them new" in take_in(config, trace)
+    before = files_on_disk(config)
+    assert ", 0 of them new" in take_in(config, trace)
+    assert files_on_disk(config) == before
+    assert list(before) == ["2026-03-02.parquet", "2026-03-03.parquet"]
+    assert stored(config)["mean_rps"].tolist() == daily(2).mean.tolist()
+
+
+def test_a_kill_in_mid_write_leaves_the_history_whole(config, tmp_path):
+    trace = daily(3)
+    take_in(config, write_trace(tmp_path / "a.csv", trace.between(MONDAY, MONDAY + DAY_S + 600)))
+    write_trace(tmp_path / "b.csv", trace)
+    killer = (
+        "import os; from foresail.cli import main\n"
+        "def die(fd): os.ftruncate(fd, 100); os.kill(os.getpid(), 9)\n"
+        "os.fsync = die; main()"
+    )
+    killed = subprocess.run([sys.executable, "-c", killer, "ingest", "web", "b.csv"], cwd=tmp_path)
+    assert killed.returncode == -signal.SIGKILL
+    assert len(stored(config)) == 1450
+    take_in(config, tmp_path / "b.csv")
+    assert stored(config)["mean_rps"].tolist() == trace.mean.tolist()
+
+
+def test_a_bad_file_is_set_aside_whole_and_stops_no_other(config, tmp_path):
+    bad = write_trace(tmp_path / "bad.csv", Series.of(MONDAY, 60, [1, -1, 1]))
+    good = write_trace(tmp_path / "good.csv", Series.of(MONDAY + DAY_S, 60, [2, 2]))
+    with pytest.raises(ForesailError, match="set aside in"):
+        take_in(config, bad, good)
+    [folder] = (config.history / "web" / "set-aside").iterdir()
+    assert (folder / "bad.csv").read_bytes() == bad.read_bytes()
+    assert "1 row is negative: line 3" in (folder / "REASON.txt").read_text()
+    assert stored(config)["mean_rps"].tolist() == [2, 2]
+
+
+def test_a_file_overwrites_an_earlier_one_only_when_told_to(config, tmp_path):
+    take_in(config, write_trace(tmp_path / "a.csv", Series.of(MONDAY, 60, [1, 1])))
+    other = write_trace(tmp_path / "b.csv", Series.of(MONDAY + 60, 60, [5, 5]))
+    with pytest.raises(ForesailError, match=r"conflicts with an earlier file.*--replace"):
+        take_in(config, other)
+    assert stored(config)["mean_rps"].tolist() == [1, 1]
+    take_in(config, other, replace=True)
+    assert stored(config)["mean_rps"].tolist() == [1, 5, 5]
+
+
+def test_times_without_a_zone_take_the_services(configure, tmp_path):
+    config = configure(services={"web": service(timezone="Europe/Berlin")})
+    (tmp_path / "a.csv").write_text("timestamp,requests\n2026-03-02 01:00,60\n")
+    take_in(config, tmp_path / "a.csv")
+    assert stored(config).index.tolist() == [MONDAY]
+
+
+def test_the_journal_wins_overlaps_in_either_order(config, tmp_path, monkeypatch):
+    monkeypatch.setattr(api, "PAGE_STEPS", 2)
+    trace = write_trace(tmp_path / "a.csv", Series.of(MONDAY, 60, [7] * 5))
+    take_in(config, trace)
+    world = World(config)
+    world.run(120, rps=30)
+    [proxy] = world.proxies.values()
+    proxy.up = False
+    world.run(60, rps=30)
+    proxy.up = True
+    world.run(60, rps=30)
+    with world.scaler.serving():
+        assert "3 new steps" in take_in(config)
+        assert "no new steps" in take_in(config)
+    take_in(config, trace, replace=True)
+    assert stored(config)["mean_rps"].tolist() == [30, 30, 7, 30, 7]
+
+
+def test_journal_steps_from_the_future_are_set_aside(config):
+    world = World(config)
+    world.run(60, rps=30)
+    world.now_s = time.time() // 60 * 60 + DAY_S
+    world.run(60, rps=30)
+    with world.scaler.serving(), pytest.raises(ForesailError, match="in the future"):
+        take_in(config)
+    assert stored(config).index.tolist() == [MONDAY]
+    assert len(list(config.history.rglob("set-aside/*/steps.csv"))) == 1
+
+
+def test_a_scaler_that_is_down_or_refuses_is_named(config, configure):
+    with pytest.raises(ForesailError, match="does not answer"):
+        take_in(config)
+    with World(config).scaler.serving(), pytest.raises(ForesailError, match="token is missing"):
+        take_in(configure())
+
+
+def test_history_of_another_step_or_format_is_not_misread(config, tmp_path):
+    take_in(config, write_trace(tmp_path / "a.csv", Series.of(MONDAY, 60, [1, 1])))
+    with pytest.raises(ForesailError, match="holds steps of 60 s"):
+        History(config.history, "web", 30).latest()
+    path = config.history / "web" / "2026-03-02.parquet"
+    table = pq.read_table(path)
+    newer = table.schema.metadata | {b"foresail.format": b"2"}
+    pq.write_table(table.replace_schema_metadata(newer), path)
+    with pytest.raises(ForesailError, match="has format 2"):
+        stored(config)

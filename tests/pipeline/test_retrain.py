@@ -1,0 +1,135 @@
+"""Real training, into a real MLflow server."""
+
+import functools
+
+import mlflow
+import numpy as np
+import pandas as pd
+import pytest
+
+from foresail.core.forecast import forecast
+from foresail.core.series import DAY_S
+from foresail.demo.processes import free_port
+from foresail.errors import ForesailError, NothingToDo
+from foresail.pipeline import contest
+from foresail.pipeline.ingest import ingest
+from foresail.pipeline.retrain import retrain
+from support import MONDAY, daily, service, write_trace
+from support.models import add_version, model_files
+
+TRAFFIC = daily(6)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _train_once():
+    """Most of these tests differ only in what the registry holds, so they share one training."""
+    real, trained = contest.lstms, {}
+
+    @functools.wraps(real)
+    def remembered(split, *rest):
+        if split.gate_s not in trained:
+            trained[split.gate_s] = real(split, *rest)
+        return trained[split.gate_s]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(contest, "lstms", remembered)
+        yield
+
+
+def fill(config, series=TRAFFIC):
+    ingest(config, "web", [write_trace(config.data.parent / "trace.csv", series)], print)
+
+
+def train(config, **options):
+    return retrain(config, "web", print, **options)
+
+
+def test_learnable_traffic_ends_with_an_lstm_that_a_reviewer_can_judge(config, registered):
+    fill(config)
+    assert "Promoted: lstm" in train(config)
+    client, standing = registered.client, registered.standing()
+    versions = client.search_model_versions(f"name = '{registered.name}'")
+    assert sorted(version.tags["kind"] for version in versions) == ["arima", "lstm", "lstm"]
+
+    version = client.get_model_version(registered.name, standing.production)
+    for words in ("**Promoted:", "| ARIMA |", "| no model |", "| stuck | passed |", "data sha256"):
+        assert words in version.description
+    run = client.get_run(version.run_id)
+    assert (run.data.params["data_from"], run.data.params["seed"]) == ("2026-03-02T00:00:00Z", "0")
+    assert len(client.get_metric_history(version.run_id, "val_loss")) > 1
+    artifacts = {artifact.path for artifact in client.list_artifacts(version.run_id)}
+    assert artifacts == {"gate.png", "training.png", "validation.json", "model"}
+
+
+def test_every_version_loads_as_a_pyfunc_and_forecasts_as_the_scaler_does(
+    config, registered, monkeypatch
+):
+    fill(config)
+    train(config)
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", registered.client.tracking_uri)
+    hour = TRAFFIC.latest(3600)
+    given = pd.DataFrame({"timestamp": pd.to_datetime(hour.times, unit="s"), "rps": hour.mean})
+    for version in "123":
+        peaks = mlflow.pyfunc.load_model(f"models:/{registered.name}/{version}").predict(given)
+        ours = forecast(registered.load(version).model, TRAFFIC, np.array([len(TRAFFIC)]), 6, "UTC")
+        assert peaks.loc[6].tolist() == pytest.approx(ours.peaks[0])
+
+
+def test_the_same_data_is_skipped_and_forcing_it_gains_nothing(config, registered):
+    fill(config)
+    train(config)
+    first = registered.standing().production
+    with pytest.raises(NothingToDo, match="no new data"):
+        train(config)
+    assert "Not promoted" in train(config, force=True)
+    assert (registered.standing().production, registered.standing().challenger) == (first, "6")
+
+
+def test_a_better_model_replaces_production(config, registered):
+    registered.place(add_version(registered), "pipeline")
+    fill(config)
+    assert "less than production" in train(config)
+    assert (registered.standing().production, registered.standing().previous) == ("4", "1")
+
+
+@pytest.mark.parametrize("hold", ["pinned", "manual", "newer data"])
+def test_a_winner_waits_at_challenger(config, configure, registered, hold):
+    seed = daily(1, start_s=MONDAY + 9 * DAY_S) if hold == "newer data" else None
+    version = add_version(registered, model_files(seed=seed))
+    registered.place(version, "person" if hold == "pinned" else "pipeline")
+    if hold == "manual":
+        services = {"web": service(promotion="manual")}
+        config = configure(registry=str(config.registry), services=services)
+    fill(config)
+    verdict = train(config)
+    assert "Waiting for review" in verdict
+    assert hold in verdict
+    assert (registered.standing().production, registered.standing().challenger) == ("1", "4")
+
+
+def test_a_bad_span_is_noted_and_production_stays(config, registered):
+    registered.place(add_version(registered), "pipeline")
+    before, stuck = registered.standing(), daily(3)
+    stuck.mean[-600:] = 80
+    fill(config, stuck)
+    with pytest.raises(ForesailError, match="stuck"):
+        train(config)
+    [reason] = config.history.rglob("REASON.txt")
+    assert "80 req/s, for 10 hours" in reason.read_text()
+    assert registered.standing() == before
+
+
+def test_too_little_history_is_a_skip(config):
+    with pytest.raises(NothingToDo, match="no history"):
+        train(config)
+    fill(config)
+    with pytest.raises(NothingToDo, match="24 hours of the 2 days"):
+        train(config, start_s=MONDAY + DAY_S, end_s=MONDAY + 2 * DAY_S)
+
+
+def test_a_registry_that_is_down_is_named_before_any_training(configure, monkeypatch):
+    monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
+    config = configure(registry=f"http://127.0.0.1:{free_port()}")
+    fill(config)
+    with pytest.raises(ForesailError, match=r"MLflow at .* does not answer"):
+        train(config)

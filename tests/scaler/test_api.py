@@ -1,0 +1,34 @@
+import httpx
+import pytest
+
+from foresail.errors import ForesailError
+from support.world import World
+
+
+def test_the_latest_decision_is_served_with_unknown_as_null(configure):
+    world = World(configure())
+    with world.scaler.serving():
+        decision = httpx.get(f"{world.config.scaler_url}/api/services").json()["web"]
+        bad = httpx.get(f"{world.config.scaler_url}/api/services/web/steps?since=x")
+        absent = httpx.get(f"{world.config.scaler_url}/api/services/shop/steps")
+    assert (decision["reason"], decision["demand_rps"]) == ("unknown_demand", None)
+    assert (bad.status_code, absent.status_code) == (400, 404)
+
+
+def test_a_token_guards_the_api_but_not_the_health_check(configure):
+    world = World(configure(token="s3cret"))
+
+    def status(path, token=""):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        return httpx.get(world.config.scaler_url + path, headers=headers).status_code
+
+    with world.scaler.serving():
+        assert [status("/api/services", token) for token in ("", "no", "s3cret")] == [401, 401, 200]
+        assert status("/healthz") == 200
+
+
+@pytest.mark.parametrize("token", [None, ""])
+def test_beyond_loopback_it_will_not_start_without_a_token(configure, token):
+    world = World(configure(listen="0.0.0.0:0", token=token))
+    with pytest.raises(ForesailError, match="needs a `token`"), world.scaler.serving():
+        pass

@@ -1,0 +1,110 @@
+import math
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from foresail.core.decision import Reason
+from support import service
+from support.world import World
+
+TWO_PROXIES = {"haproxy": {"url": ["http://a.test/s", "http://b.test/s"], "frontend": "web"}}
+
+
+@pytest.fixture
+def world(configure):
+    return World(configure(services={"web": service(demand=TWO_PROXIES)}))
+
+
+def query(world, sql):
+    with closing(sqlite3.connect(world.config.data / "journal.sqlite")) as db:
+        return db.execute(sql).fetchall()
+
+
+def test_it_scales_from_the_first_tick_without_a_model_and_says_so(world):
+    decision = world.run(2, rps=200)
+    assert (world.replicas, decision.reason) == (20, Reason.DEMAND_NOW)
+    assert decision.sentence.endswith("(no model).")
+
+
+def test_a_measured_zero_scales_in(world):
+    assert world.run(600, rps=0).demand_rps == 0
+    assert world.replicas == 1
+
+
+def test_a_step_records_its_mean_its_peak_and_how_much_was_seen(world):
+    world.run(50, rps=10)
+    world.run(10, rps=70)
+    assert query(world, "SELECT mean_rps, peak_rps, seen FROM steps") == [(20, 70, 1)]
+
+
+@pytest.mark.parametrize("lost", [1, 2])
+def test_silent_proxies_never_lower_the_count_and_leave_the_steps_unknown(world, lost):
+    world.run(600, rps=200)
+    before = world.replicas
+    for proxy in list(world.proxies.values())[:lost]:
+        proxy.up = False
+    assert world.run(600, rps=20).reason == Reason.UNKNOWN_DEMAND
+    assert set(world.counts[-300:]) == {before}
+    assert query(world, "SELECT count(*) FROM steps WHERE mean_rps IS NULL") == [(10,)]
+
+    for proxy in world.proxies.values():
+        proxy.up = True
+    world.run(3600, rps=20)
+    assert world.replicas < before
+
+
+def test_one_of_two_proxies_still_gives_a_lower_bound(world):
+    world.run(120, rps=20)
+    next(iter(world.proxies.values())).up = False
+    world.run(20, rps=1200)
+    assert world.replicas == 60
+
+
+@pytest.mark.parametrize("total", [0, math.nan, math.inf])
+def test_a_reset_or_broken_counter_costs_only_its_own_intervals(world, total):
+    world.run(90, rps=100)
+    proxy = next(iter(world.proxies.values()))
+    proxy.total = total
+    world.run(2, rps=100)
+    proxy.total = 100
+    world.run(28, rps=100)
+    [(mean, seen)] = query(world, "SELECT mean_rps, seen FROM steps")[-1:]
+    assert mean == pytest.approx(100)
+    assert 0.9 < seen < 1
+
+
+def test_a_rollout_and_a_count_of_zero_are_left_alone(world):
+    world.rolling_out = True
+    assert (world.run(300, rps=1).reason, world.replicas) == (Reason.ROLLOUT, 5)
+    world.rolling_out, world.replicas = False, 0
+    assert (world.run(60, rps=500).reason, world.replicas) == (Reason.PAUSED, 0)
+
+
+def test_demand_is_still_recorded_while_docker_is_down(world):
+    world.swarm_up = False
+    assert world.run(120, rps=30) is None
+    assert world.scaler.syncs[0].trouble == "Docker is down"
+    assert query(world, "SELECT mean_rps FROM steps") == [(30,), (30,)]
+
+
+def test_a_clock_that_goes_back_holds_the_count(world):
+    world.run(600, rps=200)
+    before = world.replicas
+    world.now_s -= 3600
+    assert (world.run(300, rps=5).reason, world.replicas) == (Reason.UNKNOWN_DEMAND, before)
+
+
+def test_holds_are_journalled_once_not_every_tick(world):
+    world.rolling_out = True
+    world.run(600, rps=1)
+    assert query(world, "SELECT before, after, reason, model, sentence FROM decisions")[1:] == [
+        (5, 5, "rollout", "no model", "Holding at 5: a rollout is under way (no model).")
+    ]
+
+
+def test_a_dry_run_decides_but_changes_nothing(configure):
+    world = World(configure(), dry_run=True)
+    assert world.run(120, rps=200).after >= 20
+    assert set(world.counts) == {5}
+    assert query(world, "SELECT DISTINCT dry_run FROM decisions") == [(1,)]

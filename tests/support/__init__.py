@@ -1,0 +1,62 @@
+"""What tests share: made-up traffic, configs and small fakes."""
+
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+from ruamel.yaml import YAML
+
+from foresail.config import load_config
+from foresail.core.series import DAY_S, Series
+from foresail.core.settings import Settings
+
+MONDAY = 1772409600  # 2026-03-02T00:00:00Z
+
+
+def settings(**changes):
+    return Settings(**{"replica_rps": 10, "startup_s": 60, "max_replicas": 100} | changes)
+
+
+def daily(days, *, seed=0, start_s=MONDAY, step_s=60):
+    """A daily cycle that doubles at noon for half an hour, with Poisson noise."""
+    hours = np.arange(0, days * DAY_S, step_s) % DAY_S / 3600
+    rps = (100 - 50 * np.cos(hours / 12 * np.pi)) * np.where((hours >= 12) & (hours < 12.5), 2, 1)
+    return Series.of(start_s, step_s, np.random.default_rng(seed).poisson(rps * step_s) / step_s)
+
+
+def write_trace(path, series):
+    times = pd.to_datetime(series.times, unit="s")
+    rows = pd.DataFrame({"timestamp": times, "requests": series.mean * series.step_s}).dropna()
+    rows.to_csv(path, index=False, float_format="%.12g", date_format="%Y-%m-%dT%H:%M:%SZ")
+    return path
+
+
+def service(name="web", **changes):
+    return {
+        "replica_rps": 10,
+        "startup": "60s",
+        "replicas": {"max": 100},
+        "demand": {"haproxy": {"url": "http://127.0.0.1:8404/stats", "frontend": name}},
+        "target": {"swarm": {"service": f"shop_{name}"}},
+    } | changes
+
+
+def write_config(folder, **keys):
+    YAML().dump({"services": {"web": service()}} | keys, folder / "foresail.yaml")
+    return load_config(folder / "foresail.yaml")
+
+
+def foresail(*words, cwd, env=None):
+    command = [sys.executable, "-m", "foresail", *map(str, words)]
+    return subprocess.run(command, cwd=cwd, env=env, capture_output=True, text=True, check=False)
+
+
+def eventually(condition, timeout_s=60):
+    """Poll until the condition gives something true, and return that."""
+    deadline = time.monotonic() + timeout_s
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {timeout_s} s"
+        time.sleep(0.2)
+    return result

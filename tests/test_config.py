@@ -1,0 +1,89 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from foresail.config import load_config
+from foresail.errors import ForesailError
+
+GOOD = """\
+services:
+  web:
+    replica_rps: 120
+    startup: 1m30s
+    replicas: {max: 50}
+    demand:
+      haproxy: {url: "http://lb:8404/stats", frontend: web}
+    target:
+      swarm: {service: shop_web}
+"""
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, encoding="utf-8"):
+        (tmp_path / "foresail.yaml").write_text(text, encoding=encoding)
+        return load_config(tmp_path / "foresail.yaml")
+
+    return load
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_defaults(load, tmp_path, encoding):
+    config = load(GOOD.replace("\n", "\r\n"), encoding)
+    web = config.service("web")
+    assert (web.startup, web.tick, web.step, web.objective) == (90, 2, 60, 99.9)
+    assert (web.replicas.min, config.address) == (1, ("127.0.0.1", 9470))
+    assert config.history == tmp_path / "foresail-history"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("    startup", "    colour: red\n    startup", "line 4: services.web.colour: unknown key"),
+        ("    replica_rps: 120\n", "", "line 2: services.web.replica_rps: this key is required"),
+        ("1m30s", "90", "line 4: services.web.startup: write a duration with its unit"),
+        ("1m30s", "2h", "at most 59 steps"),
+        ("120", ".nan", "above zero"),
+        ("120", "true", "line 3: services.web.replica_rps"),
+        ("max: 50", "min: 9, max: 5", "at most the maximum"),
+        ("    startup", "    objective: 0.999\n    startup", "such as 99.9"),
+        ("    startup", "    step: 7s\n    startup", "divide a day"),
+        ("    startup", "    timezone: Berlin\n    startup", "line 4: services.web.timezone"),
+        ("    startup", "    replica_rps: 5\n    startup", "line 4: found duplicate key"),
+        ("    startup", "\tstartup", "line 4"),
+        ("  web:", "  ../web:", "line 2: services.../web: a name is"),
+        ("shop_web", '"${NOT_SET}"', "line 9: services.web.target.swarm.service: the environment"),
+        ('"http://lb:8404/stats"', '["http://a/s", "http://a/s"]', "listed twice"),
+        ("services", "history: s3://bucket\nservices", "line 1: history: must be a folder"),
+        (GOOD, "", "must hold keys and values"),
+        (GOOD, GOOD + GOOD[10:].replace("  web:", "  api:"), "same target"),
+    ],
+)
+def test_a_mistake_is_named(load, old, new, message):
+    with pytest.raises(ForesailError, match=re.escape(message)):
+        load(GOOD.replace(old, new))
+
+
+@pytest.mark.parametrize(
+    "line",
+    ["registry: http://me:hunter2@mlflow", "token: hunter2 x", "token: hunter2\ntoken: hunter2"],
+)
+def test_errors_never_quote_a_secret(load, line):
+    with pytest.raises(ForesailError) as error:
+        load(f"{line}\n{GOOD}")
+    assert "hunter2" not in str(error.value)
+
+
+def test_a_variable_stays_text(load, monkeypatch):
+    monkeypatch.setenv("TOKEN", "a:{b},#c")
+    config = load("token: ${TOKEN}\n" + GOOD)
+    assert config.token.get_secret_value() == "a:{b},#c"
+    assert "{b}" not in repr(config)
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/config.md"])
+def test_the_documented_configs_load(load, monkeypatch, page):
+    monkeypatch.setenv("FORESAIL_TOKEN", "x")
+    text = (Path(__file__).parents[1] / page).read_text()
+    assert load(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1]).service("web")
