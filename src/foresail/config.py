@@ -23,7 +23,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
-from foresail.core.settings import Settings
+from foresail.core.settings import PolicyName, Settings
 from foresail.errors import ForesailError
 from foresail.times import parse_duration, parse_zone
 
@@ -106,6 +106,7 @@ class Service(Section):
     tick: Seconds = 2
     step: Seconds = 60
     timezone: Annotated[str, AfterValidator(parse_zone)] | None = None
+    policy: PolicyName = "foresail"
     promotion: Literal["auto", "manual"] = "auto"
     demand: Demand
     target: Target
@@ -128,6 +129,7 @@ class Service(Section):
             objective=self.objective,
             step_s=int(self.step),
             timezone=self.timezone or "UTC",
+            policy=self.policy,
         )
 
 

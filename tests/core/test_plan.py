@@ -5,16 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from foresail.core.decision import Observation, Outlook, Reason
-from foresail.core.policies import State, plan
+from foresail.core.plan import State, plan
 from foresail.core.policies.foresail import Foresail
 from foresail.core.policies.hpa import Hpa
+from foresail.core.policies.paper import Paper
 from support import settings
 
 LIMITS = settings(min_replicas=2, max_replicas=20)
 
 
 def outlook(last_rps=50.0, out_to=6, in_to=8):
-    return Outlook(last_rps, last_rps, out_to * 10.0, out_to, in_to, "LSTM, version 7")
+    return Outlook(last_rps, last_rps, last_rps, out_to * 10.0, out_to, in_to, "LSTM, version 7")
 
 
 def decide(expected, seen, policy=None):
@@ -78,13 +79,23 @@ def test_hpa_tolerates_small_changes_and_scales_in_after_its_window():
     assert counts == [10, 15, 15, 15, 15, 15, 5]
 
 
+def test_the_papers_planner_decreases_gradually_and_stalls_one_above_the_need():
+    state, count, decisions = State(), 4, []
+    for now_s, rps in [(0, 200), (5, 50), (10, 50), (20, 50), (30, 50), (40, 50), (50, 50)]:
+        decision, state = plan(Paper(), LIMITS, state, outlook(rps), Observation(count), now_s)
+        decisions.append(decision)
+        count = decision.after
+    assert [each.after for each in decisions] == [20, 20, 11, 8, 7, 6, 6]
+    assert decisions[1].reason == Reason.COOLDOWN
+
+
 rates = st.floats(0, 1e6) | st.just(math.nan)
 observations = st.builds(
     Observation, st.integers(1, 40), rates, st.just(10), st.booleans(), st.booleans()
 )
 
 
-@given(rates, st.integers(0, 99), observations, st.sampled_from([Foresail(), Hpa()]))
+@given(rates, st.integers(0, 99), observations, st.sampled_from([Foresail(), Hpa(), Paper()]))
 def test_limits_hold_whatever_is_advised(last_rps, advised, seen, policy):
     after = decide(outlook(last_rps, advised, advised + 1), seen, policy).after
     assert 2 <= after <= 20

@@ -52,7 +52,7 @@ def test_learnable_traffic_ends_with_an_lstm_that_a_reviewer_can_judge(config, r
     assert sorted(version.tags["kind"] for version in versions) == ["arima", "lstm", "lstm"]
 
     version = client.get_model_version(registered.name, standing.production)
-    for words in ("**Promoted:", "| ARIMA |", "| no model |", "| stuck | passed |", "data sha256"):
+    for words in ("Promoted:", "\nARIMA ", "\nno model ", "stuck: **passed**", "data sha256"):
         assert words in version.description
     run = client.get_run(version.run_id)
     assert (run.data.params["data_from"], run.data.params["seed"]) == ("2026-03-02T00:00:00Z", "0")

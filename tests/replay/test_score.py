@@ -3,9 +3,10 @@ import pytest
 
 from foresail.core.series import Series
 from foresail.replay import peers
+from foresail.replay.incidents import Incident, incidents
 from foresail.replay.run import Span
 from foresail.replay.score import judge
-from support import MONDAY, daily, settings
+from support import settings
 
 
 def test_a_replica_is_billed_at_once_and_serves_after_its_start_up():
@@ -24,12 +25,20 @@ def test_unknown_steps_cost_replicas_and_count_no_requests():
     assert (outcome.bill, outcome.overload) == pytest.approx((0.2, 0))
 
 
-def test_the_best_hpa_target_is_the_last_that_holds():
-    span = Span(settings(max_replicas=1000, replica_rps=1), daily(2), MONDAY + 86400)
-    target, outcome = peers.best_hpa(span, 0.001)
-    assert outcome.overload <= 0.001 < peers.hpa(span, target * 1.15).overload
+SPAN = Span(settings(), Series.of(0, 60, [10, 10, 10, 40, 20, *[10] * 6, 15]), 60)
 
 
-def test_no_hpa_target_holds_after_a_long_silence():
-    span = Span(settings(), Series.of(0, 60, [0] * 20 + [500]), 60)
-    assert peers.best_hpa(span, 0.001) is None
+def test_perfect_foresight_orders_one_start_up_ahead():
+    outcome = peers.foresight(SPAN)
+    assert (outcome.ordered.tolist(), outcome.overload) == ([1, 4, 4, 2, *[1] * 5, 2, 2], 0)
+
+
+def test_the_fixed_count_is_the_lowest_within_what_is_allowed():
+    assert [peers.fixed(SPAN, allowed).ordered[0] for allowed in (0, 0.07, 0.5)] == [4, 3, 1]
+
+
+def test_nearby_overloaded_steps_are_one_incident():
+    assert incidents(SPAN, peers.fixed(SPAN, 1)) == [
+        Incident(180, 300, 2400, demand_rps=40, capacity_rps=10, at_max=False),
+        Incident(660, 720, 300, demand_rps=15, capacity_rps=10, at_max=False),
+    ]

@@ -24,7 +24,7 @@ def test_it_follows_the_alias_without_a_restart(config, registered):
     for expected in ("no model, version 2", "no model, version 3"):
         deploy(registered)
         assert world.check_registry() is None
-        assert world.run(2, rps=10).model == expected
+        assert world.run(2, rps=10).outlook.model == expected
 
 
 def test_a_restart_needs_no_registry(config, configure, registered):
@@ -32,7 +32,7 @@ def test_a_restart_needs_no_registry(config, configure, registered):
     World(config).check_registry()
     world = World(configure(registry=f"http://127.0.0.1:{free_port()}"))
     assert "MLflow does not answer" in world.check_registry()
-    assert world.run(2, rps=10).model == "no model, version 1"
+    assert world.run(2, rps=10).outlook.model == "no model, version 1"
 
 
 def test_the_model_seeds_an_empty_journal(config, registered):
@@ -40,7 +40,7 @@ def test_the_model_seeds_an_empty_journal(config, registered):
     world = World(config)
     assert world.run(2, rps=50).reason == "unknown_demand"
     world.check_registry()
-    assert world.run(2, rps=50).forecast_rps == pytest.approx(50, rel=0.1)
+    assert world.run(2, rps=50).outlook.forecast_rps == pytest.approx(50, rel=0.1)
 
 
 @pytest.mark.parametrize(
@@ -58,4 +58,4 @@ def test_a_bad_version_leaves_the_last_good_one_serving(config, registered, file
     world.check_registry()
     deploy(registered, files)
     assert complaint in world.check_registry()
-    assert world.run(2, rps=10).model == "no model, version 1"
+    assert world.run(2, rps=10).outlook.model == "no model, version 1"

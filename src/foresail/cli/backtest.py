@@ -5,6 +5,7 @@ import typer
 
 from foresail.cli.options import DURATION, TIME, Seed, Zone
 from foresail.cli.output import progress, show_report
+from foresail.core.settings import PolicyName, Settings
 from foresail.errors import ForesailError
 
 
@@ -27,6 +28,7 @@ def backtest(
     model: Annotated[
         Literal["auto", "lstm", "arima", "none"], typer.Option(help="auto runs the gate.")
     ] = "auto",
+    policy: Annotated[PolicyName, typer.Option(help="Who plans the count.")] = "foresail",
     step: Annotated[
         float | None,
         typer.Option(
@@ -38,7 +40,6 @@ def backtest(
     out: Annotated[Path, typer.Option(file_okay=False)] = Path("foresail-backtest"),
 ) -> None:
     """Show what Foresail would have done on past traffic. Needs no config and no server."""
-    from foresail.core.settings import Settings
     from foresail.pipeline.backtest import backtest, read_trace
 
     if step is not None and (step < 1 or step % 1):
@@ -53,10 +54,10 @@ def backtest(
             objective=objective,
             step_s=trace.step_s,
             timezone=zone or "UTC",
+            policy=policy,
         )
     except ValueError as error:
         raise ForesailError(f"Cannot backtest: {error}.") from None
     out.mkdir(parents=True, exist_ok=True)  # a wrong folder should fail before the training
     report = backtest(trace, settings, test_from, model, seed, progress)
-    progress("Replaying the HPA rule, and writing the report.")
-    show_report(report, report.write(out, ", ".join(path.name for path in files)))
+    show_report(report, out, ", ".join(path.name for path in files))

@@ -38,8 +38,7 @@ def demo(
     out.mkdir(parents=True, exist_ok=True)
     folder = Path(tempfile.mkdtemp(prefix=time.strftime("%Y-%m-%d-%H%M-"), dir=out)).absolute()
     with tour.tour(arrivals, folder) as done:
-        typer.echo(f"\nTraffic: {arrivals.title}.")
-        show_report(done.report, done.report.write(folder, arrivals.title))
+        show_report(done.report, folder, arrivals.title)
         if keep:
             airflow = done.airflow
             typer.echo(f"\nAirflow: {airflow.url}  (login {airflow.user}, {airflow.password})")

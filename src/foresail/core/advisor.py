@@ -45,7 +45,7 @@ class Advisor:
         ):
             cover, out_to, in_to = self.calibration.step(need, peaks)
             cover_rps = cover * settings.replica_rps
-            outlooks.append(Outlook(last_rps, median, cover_rps, out_to, in_to, self.name))
+            outlooks.append(Outlook(last_rps, median, median, cover_rps, out_to, in_to, self.name))
         return outlooks
 
     def warm_up(self, history: Series) -> Outlook:

@@ -4,6 +4,9 @@ import math
 from dataclasses import dataclass
 from enum import StrEnum
 
+# (time, count) pairs that a policy wants to remember until the next tick.
+Advice = tuple[tuple[float, int], ...]
+
 
 @dataclass(frozen=True, slots=True)
 class Outlook:
@@ -11,7 +14,8 @@ class Outlook:
 
     last_rps: float  # the mean of the step before; NaN when unknown
     forecast_rps: float  # the median for this step
-    cover_rps: float  # what capacity should cover until a replica ordered now is ready
+    ahead_rps: float  # the point forecast for when a replica ordered now is ready
+    cover_rps: float  # what capacity should cover until then, to hold the objective
     scale_out_to: int
     scale_in_to: int
     model: str
@@ -40,6 +44,8 @@ class Reason(StrEnum):
     FORECAST_DOWN = "forecast_down"
     STEADY = "steady"
     UTILISATION = "utilisation"
+    POINT_FORECAST = "point_forecast"
+    COOLDOWN = "cooldown"
 
 
 BECAUSE = {
@@ -54,6 +60,8 @@ BECAUSE = {
     Reason.FORECAST_DOWN: "demand should stay under {cover} req/s, and these leave a margin",
     Reason.STEADY: "they cover the {cover} req/s that demand may reach",
     Reason.UTILISATION: "that keeps utilisation near its target at {demand} req/s",
+    Reason.POINT_FORECAST: "the forecast is {ahead} req/s",
+    Reason.COOLDOWN: "the count changed too recently to scale in",
 }
 
 
@@ -65,9 +73,23 @@ class Decision:
     wanted: int  # before the minimum and maximum
     reason: Reason
     demand_rps: float
-    forecast_rps: float
-    cover_rps: float
-    model: str
+    outlook: Outlook
+
+    @property
+    def record(self) -> dict[str, str | float]:
+        """The one flat form that the journal, the log and the API share."""
+        return {
+            "time_s": self.time_s,
+            "before": self.before,
+            "after": self.after,
+            "wanted": self.wanted,
+            "reason": self.reason.value,
+            "demand_rps": self.demand_rps,
+            "forecast_rps": self.outlook.forecast_rps,
+            "cover_rps": self.outlook.cover_rps,
+            "model": self.outlook.model,
+            "sentence": self.sentence,
+        }
 
     @property
     def sentence(self) -> str:
@@ -77,10 +99,13 @@ class Decision:
             way = "out" if self.after > self.before else "in"
             action = f"Scaling {way} from {self.before} to {self.after}"
         because = BECAUSE[self.reason].format(
-            wanted=self.wanted, demand=_rate(self.demand_rps), cover=_rate(self.cover_rps)
+            wanted=self.wanted,
+            demand=format_rate(self.demand_rps),
+            cover=format_rate(self.outlook.cover_rps),
+            ahead=format_rate(self.outlook.ahead_rps),
         )
-        return f"{action}: {because} ({self.model})."
+        return f"{action}: {because} ({self.outlook.model})."
 
 
-def _rate(rps: float) -> str:
-    return f"{rps:,.0f}" if rps >= 100 else f"{rps:.3g}"
+def format_rate(rps: float) -> str:
+    return f"{rps:,.0f}" if rps >= 100 else f"{round(rps, 4):.3g}"

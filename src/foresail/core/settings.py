@@ -2,10 +2,13 @@
 
 import math
 from dataclasses import dataclass
+from typing import Literal
 
 from foresail.core.series import DAY_S
 
 MAX_HORIZON = 60
+
+PolicyName = Literal["foresail", "hpa", "paper"]
 
 
 @dataclass(frozen=True)
@@ -17,6 +20,7 @@ class Settings:
     objective: float = 99.9
     step_s: int = 60
     timezone: str = "UTC"
+    policy: PolicyName = "foresail"
 
     def __post_init__(self) -> None:
         if not 1e-9 <= self.replica_rps < math.inf:

@@ -50,7 +50,7 @@ def judge(span: Span, finalists: dict[str, Model], production: Model | None) -> 
     entries = []
     for name, decisions in schedules.items():
         outcome = span.judge(decisions)
-        errors = np.array([each.forecast_rps for each in decisions]) - span.traffic.mean
+        errors = np.array([each.outlook.forecast_rps for each in decisions]) - span.traffic.mean
         costs = outcome.hours + price * outcome.overloaded
         entries.append(Entry(name, outcome, costs, float(np.nanmean(np.abs(errors)))))
     return decide(span, entries, price)

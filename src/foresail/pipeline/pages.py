@@ -2,6 +2,7 @@
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from foresail.core.decision import format_rate
 from foresail.times import iso, length
 
 _TEMPLATES = Environment(
@@ -11,7 +12,8 @@ _TEMPLATES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_TEMPLATES.filters |= {"iso": iso, "duration": length, "show": format}
+_TEMPLATES.filters |= {"iso": iso, "duration": length, "rate": format_rate, "show": format}
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
 
 
 def render(template: str, **values: object) -> str:

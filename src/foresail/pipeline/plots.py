@@ -1,12 +1,14 @@
 """Pictures for the registry and the report."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 from foresail.core.series import DAY_S
 from foresail.pipeline.gate import Verdict
@@ -15,15 +17,14 @@ from foresail.replay.run import Span
 from foresail.replay.score import Outcome
 
 CLOSE_UP_STEPS = 180
+BLUE, ORANGE = "#0b5fa5", "#e08a1e"
 
 
 def gate(verdict: Verdict) -> bytes:
-    return capacity(verdict.span, {entry.title: entry.outcome for entry in verdict.entries})
-
-
-def capacity(span: Span, outcomes: Mapping[str, Outcome]) -> bytes:
-    """Demand under each contender's ready capacity: all of it, and around the highest peak."""
-    figure = Figure(figsize=(10, 6), layout="constrained")
+    """Demand under each finalist's ready capacity: all of it, and around the highest peak."""
+    span, outcomes = verdict.span, {entry.title: entry.outcome for entry in verdict.entries}
+    # MLflow shows a picture at its full size, in a column of about 800 pixels.
+    figure = Figure(figsize=(7.8, 5.5), layout="constrained")
     whole, close = figure.subplots(2)
     peak = int(np.nanargmax(span.load_rps))
     around = slice(max(0, peak - CLOSE_UP_STEPS // 2), peak + CLOSE_UP_STEPS // 2)
@@ -56,7 +57,35 @@ def curves(candidate: Candidate) -> bytes:
     return _png(figure)
 
 
-def _png(figure: Figure) -> bytes:
+def trade_off(named: Mapping[str, Outcome], hpa: Sequence[Outcome], budget: float) -> bytes:
+    """Bill against overload. The first of `named` is the subject."""
+    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([o.overload for o in hpa], [o.bill for o in hpa], color=ORANGE, lw=1)
+    for (title, outcome), marker in zip(named.items(), "*osD^vP", strict=False):
+        colour = BLUE if marker == "*" else ORANGE if title.startswith("HPA") else "0.35"
+        style: dict[str, Any] = {"color": colour, "markersize": 16 if marker == "*" else 7}
+        axes.plot(outcome.overload, outcome.bill, marker, label=title, clip_on=False, **style)
+    axes.axvline(budget, color="0.35", lw=1, ls="--", label="The objective")
+    # Linear near zero, so that no overload at all has a place.
+    axes.set_xscale("symlog", linthresh=10 ** np.floor(np.log10(budget / 5)), linscale=0.5)
+    axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    widest = max(budget, *(outcome.overload for outcome in named.values()))
+    axes.set(xlabel="overload", xlim=(0, 2 * widest), ylabel="replica-hours")
+    bills = [outcome.bill for outcome in named.values()]
+    axes.set_ylim(0, 1.1 * max(bills))
+    if max(bills) > 4 * min(bills):  # a dear fixed count would flatten the rest
+        axes.set_ylim(0.8 * min(bills), 1.25 * max(bills))
+        axes.set(yscale="log", ylabel="replica-hours (log scale)")
+        axes.minorticks_off()
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 3, 5)))
+    axes.yaxis.set_major_formatter("{x:,.10g}")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right center", frameon=False)
+    return _png(figure, dpi=200)
+
+
+def _png(figure: Figure, dpi: int = 100) -> bytes:
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=100)
+    figure.savefig(picture, format="png", dpi=dpi)
     return picture.getvalue()

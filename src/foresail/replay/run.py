@@ -1,15 +1,15 @@
 """Replays a span through the same advisor and planner that run live."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from foresail.core.advisor import Advisor, peak_to_mean
 from foresail.core.decision import Decision, Observation, Outlook
-from foresail.core.policies import Policy, State, plan
-from foresail.core.policies.foresail import Foresail
+from foresail.core.plan import State, plan
+from foresail.core.policies import POLICIES, Policy
 from foresail.core.series import PEAK_WINDOW_S, Floats, Series
 from foresail.core.settings import Settings
 from foresail.replay.score import Outcome, judge
@@ -31,7 +31,7 @@ class Span:
     def traffic(self) -> Series:
         return self.history.between(self.start_s, self.history.end_s)
 
-    @property
+    @cached_property
     def load_rps(self) -> Floats:
         """What capacity has to meet: each step's mean, raised by the usual short peaks."""
         rows = np.arange(self.history.row_of(self.start_s), len(self.history))
@@ -58,13 +58,7 @@ class Span:
 def replay(span: Span, advisor: Advisor) -> list[Decision]:
     """Foresail's decision at the start of each step of the span."""
     outlooks = [advisor.warm_up(span.before), *advisor.advise(span.history)]
-    return decide(span, Foresail(), outlooks[:-1])
-
-
-def blind_outlooks(span: Span) -> list[Outlook]:
-    """Outlooks for policies that use no forecast."""
-    shifted = span.history.between(span.start_s - span.history.step_s, span.history.end_s)
-    return [Outlook(rps, rps, math.nan, 0, 0, "no model") for rps in shifted.mean[:-1].tolist()]
+    return decide(span, POLICIES[span.settings.policy], outlooks[:-1])
 
 
 def decide(span: Span, policy: Policy, outlooks: Sequence[Outlook]) -> list[Decision]:

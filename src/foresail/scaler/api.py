@@ -5,6 +5,7 @@ import ipaddress
 import json
 import math
 import re
+from collections.abc import Mapping
 from dataclasses import asdict
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -63,7 +64,7 @@ class Handler(BaseHTTPRequestHandler):
             return HTTPStatus.BAD_REQUEST, {"error": "`since` is in whole seconds since 1970"}
         step_s = loops[match[1]].settings.step_s
         steps = self.server.journal.steps(match[1], step_s, int(since), PAGE_STEPS)
-        return HTTPStatus.OK, {"step_s": step_s, "steps": [_fields(step) for step in steps]}
+        return HTTPStatus.OK, {"step_s": step_s, "steps": [_fields(asdict(step)) for step in steps]}
 
     def _authorised(self) -> bool:
         if not self.server.token:
@@ -79,12 +80,12 @@ class Handler(BaseHTTPRequestHandler):
 
 def _latest(loop: ServiceLoop) -> dict[str, object] | None:
     decision = loop.decision
-    return _fields(decision) | {"sentence": decision.sentence} if decision else None
+    return _fields(decision.record) if decision else None
 
 
-def _fields(record: Any) -> dict[str, object]:
+def _fields(record: Mapping[str, object]) -> dict[str, object]:
     """JSON has no NaN, so unknown is null."""
     return {
         key: None if isinstance(value, float) and math.isnan(value) else value
-        for key, value in asdict(record).items()
+        for key, value in record.items()
     }

@@ -63,14 +63,13 @@ class Journal:
         self._add(ADD_STEP, asdict(step) | {"service": service, "step_s": step_s})
 
     def add_decision(self, service: str, decision: Decision) -> None:
-        about = {"service": service, "sentence": decision.sentence, "dry_run": self.dry_run}
-        self._add(ADD_DECISION, asdict(decision) | about)
+        self._add(ADD_DECISION, {**decision.record, "service": service, "dry_run": self.dry_run})
         log.info(
             decision.sentence,
             service=service,
             reason=decision.reason.value,
             demand_rps=round(decision.demand_rps, 3),
-            forecast_rps=round(decision.forecast_rps, 3),
+            forecast_rps=round(decision.outlook.forecast_rps, 3),
             **({"dry_run": True} if self.dry_run else {}),
         )
 

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from foresail.core.advisor import Advisor, memory_s
 from foresail.core.decision import Decision, Observation
 from foresail.core.forecast import NO_MODEL, Model
-from foresail.core.policies import State, plan
-from foresail.core.policies.foresail import Foresail
+from foresail.core.plan import State, plan
+from foresail.core.policies import POLICIES
 from foresail.core.series import Series
 from foresail.core.settings import Settings
 from foresail.scaler.execute import Executor
@@ -99,7 +99,7 @@ class ServiceLoop:
             deployment.replicas, recent_rps, recent_s, complete, deployment.rolling_out
         )
         decision, self._state = plan(
-            Foresail(), self.settings, self._state, self._outlook, seen, now_s
+            POLICIES[self.settings.policy], self.settings, self._state, self._outlook, seen, now_s
         )
         self.decision = decision
         self._executor.order = None
@@ -109,7 +109,7 @@ class ServiceLoop:
         self._note(decision)
 
     def _note(self, decision: Decision) -> None:
-        gist = (decision.before, decision.after, decision.reason, decision.model)
+        gist = (decision.before, decision.after, decision.reason, decision.outlook.model)
         if gist != self._noted:
             self._noted = gist
             self._journal.add_decision(self.name, decision)

@@ -1,7 +1,6 @@
 """The default policy: stay between the calibrated forecast's two levels."""
 
-from foresail.core.decision import Outlook, Reason
-from foresail.core.policies import Advice
+from foresail.core.decision import Advice, Outlook, Reason
 from foresail.core.settings import Settings
 
 

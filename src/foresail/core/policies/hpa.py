@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass
 
-from foresail.core.decision import Outlook, Reason
-from foresail.core.policies import Advice
+from foresail.core.decision import Advice, Outlook, Reason
 from foresail.core.settings import Settings
 
 
