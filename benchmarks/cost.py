@@ -1,0 +1,94 @@
+"""What a live step and a tick cost, and how a backtest grows with its trace."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import structlog
+
+import cases
+from foresail.config import Config
+from foresail.core.series import DAY_S, Series
+from foresail.demo.simulation import SimulatedService
+from foresail.pipeline import contest
+from foresail.pipeline.train.split import Split
+from foresail.replay.run import Span
+from foresail.scaler.app import Scaler
+
+START_S = 1_700_006_400
+WEB = {
+    "replica_rps": 20,
+    "startup": "60s",
+    "replicas": {"max": 1000},
+    "timezone": "Europe/Berlin",
+    "demand": {"haproxy": {"url": "http://simulated.invalid/", "frontend": "web"}},
+    "target": {"swarm": {"service": "simulated"}},
+}
+
+
+def generated(days: float, step_s: int) -> Series:
+    rps = 400 - 250 * np.cos(np.arange(0, days * DAY_S, step_s) / DAY_S * 2 * np.pi)
+    return Series.of(START_S, step_s, np.random.default_rng(0).poisson(rps * step_s) / step_s)
+
+
+def live(folder: Path) -> dict[str, dict[str, object]]:
+    """The CPU time of the scaler's own tick, over a simulated day with a full memory."""
+    config = Config.model_validate({"services": {"web": WEB}}, context=folder)
+    settings, trace = config.service("web").settings, generated(31, 60)
+    span = Span(settings, trace, trace.end_s - DAY_S)
+    [best, *_] = contest.train("lstm", Split.of(span.before), settings, 0, lambda _: None)
+    service = SimulatedService(span, "web")
+    scaler = Scaler(
+        config, lambda: service.now_s, source_for=lambda _: service, target_for=lambda _: service
+    )
+    loop = scaler.loops["web"]
+    loop.use(best.model, "LSTM", span.before)
+    spent: dict[bool, list[int]] = {True: [], False: []}
+    for rps in np.repeat(span.traffic.mean, 30).tolist():
+        service.advance(2, rps)
+        for job in (*scaler.polls, *scaler.syncs):
+            job.run_once()
+        began = time.thread_time_ns()
+        loop.tick()
+        spent[service.now_s % 60 == 0].append(time.thread_time_ns() - began)
+    return {
+        name: {
+            "median µs": round(np.median(spent[closes]) / 1000),
+            "99th percentile µs": round(np.quantile(spent[closes], 0.99) / 1000),
+        }
+        for name, closes in (("A tick that ends a step", True), ("A tick between steps", False))
+    }
+
+
+def growth(folder: Path, days: float, step_s: int) -> dict[str, object]:
+    trace, path = generated(days, step_s), folder / "trace.csv"
+    stamps = np.datetime_as_string(trace.times.astype("M8[s]"), timezone="UTC")
+    counts = (trace.mean * step_s).round().astype(int)
+    pd.DataFrame({"timestamp": stamps, "requests": counts}).to_csv(path, index=False)
+    result = cases.backtest(path, cases.case(path, 30, step_s=step_s))
+    return {
+        "steps": f"{len(trace):,}",
+        "seconds": round(result.seconds),
+        "peak MB": round(result.megabytes),
+    }
+
+
+def main() -> None:
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        sizes = {
+            "a quarter of minutes": (91, 60),
+            "a year of minutes": (365, 60),
+            "half a week of seconds": (3.5, 1),
+            "a week of seconds": (7, 1),
+        }
+        # First, as a child's peak memory starts from its parent's.
+        cases.show("Backtest of", {name: growth(folder, *size) for name, size in sizes.items()})
+        cases.show("CPU time", live(folder))
+
+
+if __name__ == "__main__":
+    main()
