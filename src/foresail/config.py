@@ -23,6 +23,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from foresail.core.forecast import Choice
 from foresail.core.settings import PolicyName, Settings
 from foresail.errors import ForesailError
 from foresail.times import parse_duration, parse_zone
@@ -106,6 +107,7 @@ class Service(Section):
     tick: Seconds = 2
     step: Seconds = 60
     timezone: Annotated[str, AfterValidator(parse_zone)] | None = None
+    model: Choice = "auto"
     policy: PolicyName = "foresail"
     promotion: Literal["auto", "manual"] = "auto"
     demand: Demand

@@ -42,7 +42,7 @@ class Bundle:
 
 
 def label(kind: Kind, version: str | None = None) -> str:
-    name = {"lstm": "LSTM", "arima": "ARIMA", "none": "no model"}[kind]
+    name = {"lstm": "LSTM", "arima": "ARIMA", "none": "no model"}.get(kind, kind)
     return f"{name}, version {version}" if version else name
 
 

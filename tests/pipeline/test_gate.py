@@ -12,7 +12,7 @@ SPAN = Span(settings(), Series.of(0, 60, np.ones(5)), 60)
 
 def decide(**quarters):
     entries = [gate.Entry(name, None, np.ones(4) * costs, 0) for name, costs in quarters.items()]
-    verdict = gate.decide(SPAN, entries, price=1)
+    verdict = gate.decide(SPAN, entries, 1, sorted(set(quarters) - {"production"}))
     return verdict.challenger.name, verdict.passed, verdict.sentence
 
 

@@ -16,6 +16,7 @@ from foresail.pipeline.ingest import ingest
 from foresail.pipeline.retrain import retrain
 from support import MONDAY, daily, service, write_trace
 from support.models import add_version, model_files
+from support.world import World
 
 TRAFFIC = daily(6)
 
@@ -23,16 +24,16 @@ TRAFFIC = daily(6)
 @pytest.fixture(scope="module", autouse=True)
 def _train_once():
     """Most of these tests differ only in what the registry holds, so they share one training."""
-    real, trained = contest.lstms, {}
+    real, trained = contest.train, {}
 
     @functools.wraps(real)
-    def remembered(split, *rest):
-        if split.gate_s not in trained:
-            trained[split.gate_s] = real(split, *rest)
-        return trained[split.gate_s]
+    def remembered(kind, split, *rest):
+        if (kind, split.gate_s) not in trained:
+            trained[kind, split.gate_s] = real(kind, split, *rest)
+        return trained[kind, split.gate_s]
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(contest, "lstms", remembered)
+        patch.setattr(contest, "train", remembered)
         yield
 
 
@@ -105,6 +106,20 @@ def test_a_winner_waits_at_challenger(config, configure, registered, hold):
     assert "Waiting for review" in verdict
     assert hold in verdict
     assert (registered.standing().production, registered.standing().challenger) == ("1", "4")
+
+
+def test_a_model_that_the_config_asks_for_replaces_another_kind(config, configure, registered):
+    registered.place(add_version(registered), "pipeline")
+    services = {"web": service(model="paper-ann", policy="paper")}
+    config = configure(registry=str(config.registry), services=services)
+    fill(config)
+    assert "Promoted: the config asks for paper-ann" in train(config)
+
+    world = World(config, replicas=1, now_s=TRAFFIC.end_s)
+    world.check_registry()
+    world.run(60, rps=55)
+    decision = world.run(30, rps=55)
+    assert (decision.outlook.model, decision.after) == ("paper-ann, version 2", 6)
 
 
 def test_a_bad_span_is_noted_and_production_stays(config, registered):

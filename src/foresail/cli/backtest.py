@@ -1,10 +1,11 @@
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated
 
 import typer
 
 from foresail.cli.options import DURATION, TIME, Seed, Zone
 from foresail.cli.output import progress, show_report
+from foresail.core.forecast import Choice
 from foresail.core.settings import PolicyName, Settings
 from foresail.errors import ForesailError
 
@@ -25,9 +26,7 @@ def backtest(
     test_from: Annotated[
         int | None, typer.Option(parser=TIME, metavar="TIME", help="Else the last 30% is tested.")
     ] = None,
-    model: Annotated[
-        Literal["auto", "lstm", "arima", "none"], typer.Option(help="auto runs the gate.")
-    ] = "auto",
+    model: Annotated[Choice, typer.Option(help="auto runs the gate.")] = "auto",
     policy: Annotated[PolicyName, typer.Option(help="Who plans the count.")] = "foresail",
     step: Annotated[
         float | None,

@@ -36,16 +36,17 @@ class Advisor:
         last = take(history.mean, rows - 1)
         to_replicas = peak_to_mean(history, rows) / settings.replica_rps
         outlooks = []
-        for last_rps, median, need, peaks in zip(
+        for last_rps, median, ahead, need, peaks in zip(
             last.tolist(),
             expected.median.tolist(),
+            expected.ahead.tolist(),
             (last * to_replicas).tolist(),
             expected.peaks * to_replicas[:, None],
             strict=True,
         ):
             cover, out_to, in_to = self.calibration.step(need, peaks)
             cover_rps = cover * settings.replica_rps
-            outlooks.append(Outlook(last_rps, median, median, cover_rps, out_to, in_to, self.name))
+            outlooks.append(Outlook(last_rps, median, ahead, cover_rps, out_to, in_to, self.name))
         return outlooks
 
     def warm_up(self, history: Series) -> Outlook:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from foresail import modelfile
 from foresail.core.advisor import Advisor
-from foresail.core.forecast import NO_MODEL, Model
+from foresail.core.forecast import NO_MODEL, Choice, Model
 from foresail.core.series import Series
 from foresail.core.settings import Settings
 from foresail.errors import ForesailError
@@ -46,7 +46,7 @@ def read_trace(files: Sequence[Path], zone: str | None, step_s: int | None, say:
 
 
 def backtest(
-    trace: Series, settings: Settings, test_from_s: int | None, kind: str, seed: int, say: Say
+    trace: Series, settings: Settings, test_from_s: int | None, kind: Choice, seed: int, say: Say
 ) -> Report:
     if test_from_s is None:
         test_from_s = trace.time_of(int(len(trace) * (1 - TEST_SHARE)))
@@ -64,7 +64,7 @@ def backtest(
 
 
 def _choose(
-    history: Series, settings: Settings, kind: str, seed: int, say: Say
+    history: Series, settings: Settings, kind: Choice, seed: int, say: Say
 ) -> tuple[Model, str]:
     asked = "The model was chosen with --model."
     if kind == "none":
@@ -73,9 +73,7 @@ def _choose(
         if kind != "auto":
             raise ForesailError(f"The steps before the test span cannot be trained on. {found}")
         return NO_MODEL, f"Nothing was trained on the steps before the test span. {found}"
-    if kind == "lstm":
-        return contest.lstms(Split.of(history), settings, seed, say)[0].model, asked
-    if kind == "arima":
-        return contest.arima(Split.of(history), settings, say).model, asked
+    if kind != "auto":
+        return contest.train(kind, Split.of(history), settings, seed, say)[0].model, asked
     result = contest.hold_contest(history, settings, seed, say)
     return result.challenger.model, f"At the gate, {result.verdict.sentence}"

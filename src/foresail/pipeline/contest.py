@@ -1,10 +1,11 @@
-"""Trains every candidate on a history and sends the finalists through the gate."""
+"""Trains candidates on a history and sends the finalists through the gate."""
 
 from dataclasses import dataclass
 
-from foresail.core.forecast import Model
+from foresail.core.forecast import Choice, Kind, Model
 from foresail.core.series import Series
 from foresail.core.settings import Settings
+from foresail.modelfile import label
 from foresail.pipeline import Say, gate
 from foresail.pipeline.train.candidate import REACTIVE, Candidate
 from foresail.pipeline.train.split import Split
@@ -23,29 +24,40 @@ class Contest:
         return next(each for each in self.candidates if each.name == self.verdict.challenger.name)
 
 
-def lstms(split: Split, settings: Settings, seed: int, say: Say) -> list[Candidate]:
-    """The LSTM candidates, the best on validation first."""
-    from foresail.pipeline.train.lstm import train_lstms
+def train(kind: Kind, split: Split, settings: Settings, seed: int, say: Say) -> list[Candidate]:
+    """The candidates of one kind, the best on validation first."""
+    if kind == "none":
+        return [REACTIVE]
+    say(f"Training {label(kind)} on the steps before {iso(split.validation_s)}.")
+    if kind == "arima":
+        from foresail.pipeline.train.arima import fit_arima
 
-    say(f"Training LSTMs on the steps before {iso(split.validation_s)}.")
-    trained = train_lstms(split, settings.timezone, seed, say)
-    return sorted(trained, key=lambda candidate: candidate.validation_loss or 0)
+        return [fit_arima(split, settings.timezone)]
+    if kind == "lstm":
+        from foresail.pipeline.train.lstm import train_lstms
 
+        return train_lstms(split, settings.timezone, seed, say)
+    from foresail.pipeline.train.paper import train_paper
 
-def arima(split: Split, settings: Settings, say: Say) -> Candidate:
-    from foresail.pipeline.train.arima import fit_arima
-
-    say("Fitting ARIMA.")
-    return fit_arima(split, settings.timezone)
+    return [train_paper(kind, split, settings.horizon, seed)]
 
 
 def hold_contest(
-    history: Series, settings: Settings, seed: int, say: Say, production: Model | None = None
+    history: Series,
+    settings: Settings,
+    seed: int,
+    say: Say,
+    choice: Choice = "auto",
+    production: Model | None = None,
 ) -> Contest:
     split = Split.of(history)
-    best, *others = lstms(split, settings, seed, say)
-    finalists = [best, arima(split, settings, say), REACTIVE]
+    kinds: list[Kind] = ["lstm", "arima", "none"] if choice == "auto" else [choice]
+    trained = [train(kind, split, settings, seed, say) for kind in kinds]
     say(f"Replaying the finalists from {iso(split.gate_s)} on.")
-    models = {candidate.name: candidate.model for candidate in finalists}
-    verdict = gate.judge(Span(settings, history, split.gate_s), models, production)
-    return Contest(split, [*others, *finalists], verdict)
+    verdict = gate.judge(
+        Span(settings, history, split.gate_s),
+        {best.name: best.model for best, *_ in trained},
+        # Production has no claim to stay when it is not of the kind asked for.
+        production if production and choice in ("auto", production.kind) else None,
+    )
+    return Contest(split, [each for group in trained for each in reversed(group)], verdict)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from foresail.core.advisor import Advisor
-from foresail.core.forecast import Model
+from foresail.core.forecast import NO_MODEL, Model
 from foresail.core.series import Floats
 from foresail.replay.run import Span, replay
 from foresail.replay.score import Outcome
@@ -42,8 +42,8 @@ class Verdict:
 
 
 def judge(span: Span, finalists: dict[str, Model], production: Model | None) -> Verdict:
-    """`finalists` includes REACTIVE, which is also what serves while there is no production."""
-    models = finalists | ({PRODUCTION: production} if production else {})
+    # REACTIVE always runs: it sets the price, and it serves while there is no production.
+    models = finalists | {REACTIVE: NO_MODEL} | ({PRODUCTION: production} if production else {})
     advisors = {name: Advisor(span.settings, model, name) for name, model in models.items()}
     schedules = {name: replay(span, advisor) for name, advisor in advisors.items()}
     price = advisors[REACTIVE].calibration.price() / (span.settings.replica_rps * 3600)
@@ -53,13 +53,17 @@ def judge(span: Span, finalists: dict[str, Model], production: Model | None) -> 
         errors = np.array([each.outlook.forecast_rps for each in decisions]) - span.traffic.mean
         costs = outcome.hours + price * outcome.overloaded
         entries.append(Entry(name, outcome, costs, float(np.nanmean(np.abs(errors)))))
-    return decide(span, entries, price)
+    return decide(span, entries, price, list(finalists))
 
 
-def decide(span: Span, entries: list[Entry], price: float) -> Verdict:
+def decide(span: Span, entries: list[Entry], price: float, finalists: list[str]) -> Verdict:
     by_name = {entry.name: entry for entry in entries}
     incumbent = by_name.get(PRODUCTION, by_name[REACTIVE])
-    ranked = sorted((each for each in entries if each is not incumbent), key=lambda e: e.score)
+    if len(finalists) == 1 and PRODUCTION not in by_name:
+        only = by_name[finalists[0]]
+        return Verdict(span, entries, price, only, True, f"the config asks for {only.title}.")
+    rivals = (by_name[name] for name in finalists if name != incumbent.name)
+    ranked = sorted(rivals, key=lambda entry: entry.score)
     quarters = np.array_split(np.flatnonzero(np.isfinite(span.traffic.mean)), 4)
 
     def gains(entry: Entry) -> tuple[float, float]:

@@ -36,7 +36,8 @@ def retrain(
             raise NothingToDo("There is no new data since the last training.")
         checks = _validated(history, span)
         production = _production(model, before, say)
-        contest = hold_contest(span, settings, seed, say, production.model if production else None)
+        serving = production.model if production else None
+        contest = hold_contest(span, settings, seed, say, service.model, serving)
 
         hold = _reason_to_hold(contest, production, before, model.standing(), service.promotion)
         outcome = "rejected" if not contest.verdict.passed else "waiting" if hold else "promoted"

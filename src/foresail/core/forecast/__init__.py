@@ -6,12 +6,21 @@ from typing import Literal
 
 import numpy as np
 
-from foresail.core.forecast import arima, lstm, reactive
+from foresail.core.forecast import arima, lstm, paper, reactive
 from foresail.core.forecast.features import HORIZONS, features
 from foresail.core.series import Floats, Ints, Series
 
-Kind = Literal["lstm", "arima", "none"]
+Kind = Literal[
+    "lstm", "arima", "none", "paper-lstm", "paper-direct", "paper-recursive", "paper-ann"
+]
+Choice = Literal["auto", Kind]
 PREDICT = {"lstm": lstm.predict, "arima": arima.predict, "none": reactive.predict}
+PAPER = {
+    "paper-lstm": paper.single,
+    "paper-ann": paper.single,
+    "paper-direct": paper.direct,
+    "paper-recursive": paper.recursive,
+}
 BATCH = 4096
 
 
@@ -27,15 +36,25 @@ NO_MODEL = Model("none")
 @dataclass(frozen=True)
 class Forecast:
     median: Floats  # of the step itself
+    ahead: Floats
     peaks: Floats  # quantiles of the highest step mean within the horizon
 
 
 def forecast(model: Model, history: Series, rows: Ints, horizon: int, zone: str) -> Forecast:
     """Forecast each of `rows` from the steps before it."""
-    medians, peaks = [], []
+    medians, aheads, peaks = [], [], []
     for start in range(0, len(rows), BATCH):
         seen = features(history, rows[start : start + BATCH], zone)
-        ratios = np.clip(PREDICT[model.kind](model.arrays, seen), -3, 3)
+        ratios = np.clip(PREDICT.get(model.kind, reactive.predict)(model.arrays, seen), -3, 3)
         medians.append(seen.decode(ratios[:, 0, :1])[:, 0])
         peaks.append(seen.decode(np.sort(ratios[:, np.searchsorted(HORIZONS, horizon)])))
-    return Forecast(np.concatenate(medians).clip(min=0), np.concatenate(peaks).clip(min=0))
+        aheads.append(peaks[-1][:, 0])
+        if model.kind in PAPER:
+            medians[-1], aheads[-1] = PAPER[model.kind](
+                model.arrays, seen.decode(seen.window), horizon
+            )
+    return Forecast(
+        np.concatenate(medians).clip(min=0),
+        np.concatenate(aheads).clip(min=0),
+        np.concatenate(peaks).clip(min=0),
+    )

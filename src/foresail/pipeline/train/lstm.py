@@ -49,4 +49,4 @@ def train_lstms(split: Split, zone: str, seed: int, say: Say) -> list[Candidate]
                 f"lstm-{units}", Model("lstm", arrays), {"units": units}, log, log["val_loss"][-1]
             )
         )
-    return out
+    return sorted(out, key=lambda each: each.validation_loss)

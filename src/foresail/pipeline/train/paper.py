@@ -1,0 +1,82 @@
+"""Trains the paper's networks with the paper's settings."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import keras
+import numpy as np
+
+from foresail.core.forecast import Kind, Model, paper
+from foresail.core.series import Floats, Ints, Series, take
+from foresail.errors import ForesailError
+from foresail.pipeline.train.candidate import Candidate
+from foresail.pipeline.train.split import Split
+
+UNITS, BATCH, MAX_EPOCHS, PATIENCE = 30, 64, 50, 2
+
+
+@dataclass(frozen=True)
+class Network:
+    keras_model: keras.Model
+    weights: Mapping[str, Floats]
+    curves: Mapping[str, Sequence[float]]
+
+
+def train_paper(kind: Kind, split: Split, horizon: int, seed: int) -> Candidate:
+    networks = {"next": fit(split, 1, seed, ann=kind == "paper-ann")}
+    if kind == "paper-direct":
+        networks["ahead"] = fit(split, horizon, seed)
+    parameters = {"window": paper.WINDOW, "units": UNITS, "batch": BATCH, "patience": PATIENCE}
+    curves = networks["next"].curves
+    return Candidate(kind, assemble(kind, split, networks), parameters, curves)
+
+
+def assemble(kind: Kind, split: Split, networks: Mapping[str, Network]) -> Model:
+    arrays = {
+        f"{role}_{name}": array
+        for role, network in networks.items()
+        for name, array in network.weights.items()
+    }
+    return Model(kind, arrays | {"limits": _limits(split)})
+
+
+def fit(split: Split, steps_ahead: int, seed: int, ann: bool = False) -> Network:
+    keras.utils.set_random_seed(seed)
+    start = {"kernel_initializer": "lecun_uniform"}
+    if ann:
+        hidden = [keras.layers.Flatten(), keras.layers.Dense(UNITS, "relu", **start)]
+    else:
+        hidden = [keras.layers.LSTM(UNITS, unroll=True, **start)]
+    network = keras.Sequential(
+        [keras.Input((paper.WINDOW, 1)), *hidden, keras.layers.Dense(1, **start)]
+    )
+    network.compile("adam", "mse", steps_per_execution=64)
+    curves = network.fit(
+        *_examples(*split.for_fitting, steps_ahead, _limits(split)),
+        validation_data=_examples(*split.for_validation, steps_ahead, _limits(split)),
+        batch_size=BATCH,
+        epochs=MAX_EPOCHS,
+        callbacks=[keras.callbacks.EarlyStopping(patience=PATIENCE, restore_best_weights=True)],
+        verbose=0,
+    ).history
+    names = paper.ANN_WEIGHTS if ann else paper.LSTM_WEIGHTS
+    weights = (array.astype(float) for array in network.get_weights())
+    return Network(network, dict(zip(names, weights, strict=True)), curves)
+
+
+def _limits(split: Split) -> Floats:
+    history, _ = split.for_fitting
+    low, high = np.nanmin(history.mean), np.nanmax(history.mean)
+    return np.array([low, high if high > low else low + 1])
+
+
+def _examples(
+    history: Series, rows: Ints, steps_ahead: int, limits: Floats
+) -> tuple[Floats, Floats]:
+    rows = rows[rows + steps_ahead <= len(history)]
+    offsets = np.append(np.arange(-paper.WINDOW, 0), steps_ahead - 1)
+    values = paper.scale(take(history.mean, rows[:, None] + offsets), limits)
+    values = values[np.isfinite(values).all(axis=1)]
+    if not len(values):
+        raise ForesailError(f"The history has too few runs of {paper.WINDOW} known steps.")
+    return values[:, :-1, None], values[:, -1]
