@@ -42,10 +42,11 @@ def errors(span: Span, model: Model, steps: int) -> dict[str, str]:
     expected = forecast(model, history, rows, steps, "UTC")
     wrong = (expected.median if steps == 1 else expected.ahead) - history.mean[rows + steps - 1]
     wrong *= 2 / (np.nanmax(span.before.mean) - np.nanmin(span.before.mean))
+    served = milliseconds(lambda: forecast(model, history, rows[:1], steps, "UTC"), 200)
     return {
         "MAE": f"{np.nanmean(np.abs(wrong)):.5f}",
         "RMSE": f"{np.sqrt(np.nanmean(wrong**2)):.5f}",
-        "ms, as served": f"{milliseconds(lambda: forecast(model, history, rows[:1], steps, 'UTC'), 200):.2f}",
+        "ms, as served": f"{served:.2f}",
     }
 
 

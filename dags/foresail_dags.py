@@ -21,10 +21,7 @@ SHARED: dict[str, Any] = {
     "max_active_runs": 1,
     "tags": ["foresail"],
 }
-EACH_SERVICE: dict[str, Any] = {
-    "map_index_template": "{{ service }}",
-    "execution_timeout": timedelta(hours=1),
-}
+service_task = task(map_index_template="{{ service }}", execution_timeout=timedelta(hours=1))
 
 log = logging.getLogger("airflow.task")
 
@@ -105,7 +102,7 @@ SERVICE = text_field("Service", "Leave it empty for every service in the config.
     **SHARED,
 )
 def foresail_ingest() -> None:
-    @task(**EACH_SERVICE)
+    @service_task
     def ingest(service: str) -> str:
         label(service)
         files = [form()["file"].strip()] if form()["file"] else []
@@ -127,7 +124,7 @@ def foresail_ingest() -> None:
     **SHARED,
 )
 def foresail_retrain() -> None:
-    @task(**EACH_SERVICE)
+    @service_task
     def train(service: str) -> str:
         label(service)
         words = options("from", "to", "force")

@@ -70,4 +70,5 @@ def peak_to_mean(history: Series, rows: Ints) -> Floats:
     # The median, because one step in which traffic began would dominate a mean.
     ratios.sort(axis=1)
     middle = (np.isfinite(ratios).sum(axis=1) - 1) // 2
-    return np.fmax(ratios[np.arange(len(rows)), middle], 1.0)
+    usual: Floats = ratios[np.arange(len(rows)), middle]
+    return np.fmax(usual, 1.0)

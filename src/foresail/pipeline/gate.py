@@ -83,7 +83,8 @@ def decide(span: Span, entries: list[Entry], price: float, finalists: list[str])
 
     best = ranked[0]
     gain, _ = gains(best)
-    why = f"{best.title} costs {abs(gain):.1%} {'less' if gain > 0 else 'more'} than {incumbent.title}"
+    way = "less" if gain > 0 else "more"
+    why = f"{best.title} costs {abs(gain):.1%} {way} than {incumbent.title}"
     if gain >= MIN_GAIN:
         why += ", but owes it all to one quarter of the gate span"
     elif gain > 0:

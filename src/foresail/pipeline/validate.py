@@ -78,10 +78,11 @@ def check_span(history: Series) -> list[Check]:
     )
     stuck = "No value other than zero repeats."
     if run_s.any():
-        first_s = int(run_s.idxmax())
+        first_s = run_s.index[run_s.argmax()]
         stuck = (
             f"The longest-lasting value is {known[first_s]:.6g} req/s, for "
-            f"{length(run_s.max())} from {iso(first_s)}; over {length(MAX_STUCK_S)} counts as stuck."
+            f"{length(run_s.max())} from {iso(first_s)}. "
+            f"Over {length(MAX_STUCK_S)} counts as stuck."
         )
     findings = {
         "length": f"The span is {length(len(rates) * history.step_s)} long; "

@@ -46,7 +46,7 @@ def judge(settings: Settings, ordered: Ints, load_rps: Floats) -> Outcome:
     return Outcome(
         ordered=ordered,
         ready=early,
-        hours=ordered * (settings.step_s / 3600),
+        hours=ordered.astype(float) * (settings.step_s / 3600),
         requests=load * settings.step_s,
         overloaded=np.asarray(excess) * settings.step_s,
     )

@@ -27,7 +27,7 @@ class Api(ThreadingHTTPServer):
             super().__init__(config.address, Handler)
         except OSError as error:
             raise ForesailError(f"Cannot listen on {config.listen}: {error.strerror}.") from None
-        if not self.token and not ipaddress.ip_address(self.server_address[0]).is_loopback:
+        if not self.token and not ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback:
             self.server_close()
             raise ForesailError(f"{config.listen} is not loopback, so the config needs a `token`.")
 

@@ -23,7 +23,7 @@ class Job:
         """Never raises. A trouble is logged when it begins and when it ends, not at every try."""
         try:
             self._action()
-        except Exception as error:  # noqa: BLE001 - no fault may end the loop
+        except Exception as error:  # no fault may end the loop
             expected = isinstance(error, ForesailError)
             trouble = str(error) if expected else repr(error)
             if trouble != self.trouble:

@@ -101,7 +101,10 @@ class Journal:
                 [service, step_s, since_s, limit],
             )
             # SQLite stores NaN as NULL.
-            return [Step(*(math.nan if cell is None else cell for cell in row)) for row in rows]
+            return [
+                Step(start_s, *(math.nan if x is None else x for x in rest))
+                for start_s, *rest in rows
+            ]
 
     @contextmanager
     def _open(self) -> Iterator[sqlite3.Connection]:

@@ -122,5 +122,5 @@ def _counts(cells: "pd.Series[str]") -> "pd.Series[float]":
 
 def _refuse(wrong: "pd.Series[bool]", cells: "pd.Series[str]", why: str) -> None:
     if wrong.any():
-        line = int(wrong.idxmax())
+        line = cells.index[wrong][0]
         raise ForesailError(f"Line {line}: {cells[line][:40]!r} {why}.")

@@ -41,7 +41,7 @@ def _interval(times: "pd.Series[int]") -> int | None:
     if gaps.empty:
         return None
     if gaps.sum() > MAX_SPAN_S:
-        line = int(gaps.idxmax())
+        line = gaps.index[gaps.argmax()]
         raise ForesailError(
             f"The rows span over five years, with a leap from {iso(times[line] - gaps[line])} to "
             f"{iso(times[line])} at line {line}. Remove stray times, or split the file."
@@ -50,7 +50,7 @@ def _interval(times: "pd.Series[int]") -> int | None:
     run = gaps.groupby(gaps.ne(gaps.shift()).cumsum()).transform("size")
     uneven = (gaps % interval_s != 0) | ((gaps > interval_s) & (run >= COARSER_RUN))
     if uneven.any():
-        line = int(uneven.idxmax())
+        line = gaps.index[uneven][0]
         raise ForesailError(
             f"Line {line} comes {length(gaps[line])} after the row before it, but most rows are "
             f"{length(interval_s)} apart, so what it counts is unclear. Use one interval a file."

@@ -52,7 +52,7 @@ class SwarmTarget:
             raise ForesailError(f"Swarm refused to scale {self._name}: {reply.text.strip()}")
 
     def _inspect(self) -> Any:
-        service = self._api.inspect_service(self._name)
+        service = self._api.inspect_service(self._name)  # type: ignore[no-untyped-call]
         # Docker also answers to the start of an id, and "db" or "cafe" can be one.
         if service["Spec"]["Name"] != self._name:
             raise NotFound(self._name)
