@@ -8,6 +8,7 @@ import logging
 import os
 import subprocess
 import sys
+import tempfile
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -27,31 +28,34 @@ log = logging.getLogger("airflow.task")
 
 
 def foresail(command: str, *words: str) -> list[str]:
-    """Run a command without a shell, pass its output to the task's log, and return it."""
+    """Run a command without a shell, log all that it says, and return its lines of result."""
     python = os.getenv("FORESAIL_PYTHON", sys.executable)
     config = os.getenv("FORESAIL_CONFIG", str(Path(__file__).with_name("foresail.yaml")))
     # Airflow's own packages must not leak into another interpreter.
     env = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
-    lines = []
-    with subprocess.Popen(
-        [python, "-P", "-m", "foresail", command, f"--config={config}", *words],
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        env=env,
-    ) as process:
+    call = [python, "-P", "-m", "foresail", command, f"--config={config}", *words]
+    remarks = []
+    with (
+        tempfile.TemporaryFile("w+") as stdout,
+        subprocess.Popen(
+            call, stdout=stdout, stderr=subprocess.PIPE, text=True, env=env
+        ) as process,
+    ):
         try:
-            for line in process.stdout or ():
-                lines.append(line.rstrip())
-                log.info("%s", lines[-1])
-        except BaseException:
-            process.kill()
-            raise
+            for line in process.stderr or ():
+                remarks.append(line.rstrip())
+                log.info("%s", remarks[-1])
+            process.wait()
+        finally:
+            process.kill()  # on a timeout; harmless once it has ended
+        stdout.seek(0)
+        result = stdout.read().splitlines()
+    log.info("%s", "\n".join(result))
     if process.returncode == SKIPPED:
-        raise AirflowSkipException(lines[-1])
+        raise AirflowSkipException(result[-1])
     if process.returncode:
-        raise AirflowFailException("\n".join(lines[-5:]))
-    return lines
+        raise AirflowFailException("\n".join(remarks[-5:]))
+    return result
 
 
 def text_field(title: str, description: str) -> Param:
@@ -117,7 +121,9 @@ def foresail_ingest() -> None:
     description="Train on each service's history, and promote a model that passes the gate.",
     params={
         "service": SERVICE,
-        "from": text_field("From", "Such as 2026-03-01. Empty means 90 days before the end."),
+        "from": text_field(
+            "From", "Such as 2026-03-01, in UTC. Empty means 90 days before the end."
+        ),
         "to": text_field("To", "Such as 2026-03-14T09:00Z. Empty means the end of the history."),
         "force": Param(False, type="boolean", title="Train even without new data"),
     },

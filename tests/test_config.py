@@ -56,6 +56,13 @@ def test_defaults(load, tmp_path, encoding):
         ("shop_web", '"${NOT_SET}"', "line 9: services.web.target.swarm.service: the environment"),
         ('"http://lb:8404/stats"', '["http://a/s", "http://a/s"]', "listed twice"),
         ("services", "history: s3://bucket\nservices", "line 1: history: must be a folder"),
+        ("services", "listen: 0.0.0.0:9470\nservices", "needs a `token`"),
+        ("services", "listen: 10.0.0.1:9470\ntoken: ''\nservices", "needs a `token`"),
+        ("services", "token: ${TOKEN:-x}\nservices", "line 1: token: a variable is written"),
+        ("services", "token: 012345\nservices", "line 1: token: must be text"),
+        ("services", "token: 2026-13-45\nservices", "takes for a date"),
+        ("//lb", "//admin:4821/x@lb", "write / as %2F"),
+        ("max: 50", "max: 100000000000000000000", "at most 1,000,000"),
         (GOOD, "", "must hold keys and values"),
         (GOOD, GOOD + GOOD[10:].replace("  web:", "  api:"), "same target"),
     ],
@@ -67,7 +74,12 @@ def test_a_mistake_is_named(load, old, new, message):
 
 @pytest.mark.parametrize(
     "line",
-    ["registry: http://me:hunter2@mlflow", "token: hunter2 x", "token: hunter2\ntoken: hunter2"],
+    [
+        "registry: http://me:hunter2@mlflow",
+        "token: hunter2 x",
+        "token: *hunter2",
+        "token: hunter2\ntoken: hunter2",
+    ],
 )
 def test_errors_never_quote_a_secret(load, line):
     with pytest.raises(ForesailError) as error:

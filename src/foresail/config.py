@@ -53,9 +53,7 @@ ServerUrl = Annotated[HttpUrl, AfterValidator(_without_password)]
 
 
 class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid", frozen=True, coerce_numbers_to_str=True, hide_input_in_errors=True
-    )
+    model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     @field_validator("*", mode="before")
     @classmethod
@@ -79,6 +77,8 @@ class Haproxy(Section):
     def _each_once(cls, urls: list[HttpUrl]) -> list[HttpUrl]:
         if len(set(urls)) < len(urls):
             raise ValueError("a proxy is listed twice, so its requests would count twice")
+        if any("@" in str(url).split("/", 3)[3] for url in urls):
+            raise ValueError("in a password, write / as %2F, ? as %3F and # as %23")
         return urls
 
 
@@ -151,7 +151,7 @@ class Config(Section):
         if not isinstance(folder, str | Path) or "://" in str(folder):
             raise ValueError("must be a folder")
         # Airflow runs tasks from a folder of its own, and must find the same history.
-        return Path(info.context or ".") / Path(folder).expanduser()
+        return Path(info.context or ".") / os.path.expanduser(folder)  # noqa: PTH111 - cannot raise
 
     @field_validator("listen")
     @classmethod
@@ -178,6 +178,12 @@ class Config(Section):
                     f"{owner} and {name} have the same target, and would fight over it"
                 )
         return services
+
+    @model_validator(mode="after")
+    def _closed_by_default(self) -> Self:
+        if not self.token and not re.fullmatch(r"localhost|127(\.\d+){3}", self.address[0]):
+            raise ValueError(f"{self.listen} is not loopback, so it needs a `token`")
+        return self
 
     @property
     def address(self) -> tuple[str, int]:
@@ -209,6 +215,7 @@ def load_config(path: Path) -> Config:
         wording = {
             "extra_forbidden": "unknown key",
             "missing": "this key is required",
+            "string_type": "must be text; put it in quotes",
             "model_type": "must hold keys and values",
         }
         problems = [
@@ -228,10 +235,12 @@ def _parse(path: Path) -> Any:
         raise ForesailError(f"Cannot read the config {path}: {error.strerror}.") from None
     except MarkedYAMLError as error:
         # The parser's full message quotes the file, which may hold a secret.
-        problem = str(error.problem).split(" with value")[0]
+        problem = re.split(" with value|(?<=alias) |(?<=the tag) ", str(error.problem))[0]
         raise ForesailError(f"{path}, line {error.problem_mark.line + 1}: {problem}") from None
     except YAMLError:
         raise ForesailError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except ValueError:
+        raise ForesailError(f"{path} has a value that YAML takes for a date. Quote it.") from None
 
 
 def _expand(node: Any, path: Path, document: Any, keys: tuple[str | int, ...]) -> Any:
@@ -242,6 +251,8 @@ def _expand(node: Any, path: Path, document: Any, keys: tuple[str | int, ...]) -
         return [_expand(value, path, document, keys) for value in node]
     if not isinstance(node, str):
         return node
+    if re.search(r"\$\{(?!\w+\})", node):
+        raise ForesailError(f"{_where(path, document, keys)}: a variable is written ${{NAME}}")
     try:
         return re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], node)
     except KeyError as unset:

@@ -26,7 +26,6 @@ class Manifest(BaseModel):
     kind: Kind
     step_s: int
     timezone: str
-    fitted_from_s: int
     fitted_until_s: int
     seed_start_s: int
     sha256: str
@@ -37,7 +36,6 @@ class Bundle:
     model: Model
     seed: Series  # the latest history, for a scaler that has none of its own
     timezone: str
-    fitted_from_s: int
     fitted_until_s: int  # validation included
 
 
@@ -55,7 +53,6 @@ def dump(bundle: Bundle) -> dict[str, bytes]:
         kind=bundle.model.kind,
         step_s=bundle.seed.step_s,
         timezone=bundle.timezone,
-        fitted_from_s=bundle.fitted_from_s,
         fitted_until_s=bundle.fitted_until_s,
         seed_start_s=bundle.seed.start_s,
         sha256=hashlib.sha256(packed.getvalue()).hexdigest(),
@@ -80,7 +77,7 @@ def load(files: dict[str, bytes], step_s: int | None = None) -> Bundle:
         raise ForesailError(f"{ARRAYS} holds no working {manifest.kind} model: {error}") from None
     if not all(np.isfinite(array).all() for array in arrays.values()):
         raise ForesailError("the model has weights that are not finite")
-    return Bundle(model, seed, manifest.timezone, manifest.fitted_from_s, manifest.fitted_until_s)
+    return Bundle(model, seed, manifest.timezone, manifest.fitted_until_s)
 
 
 def _manifest(text: bytes) -> Manifest:

@@ -15,13 +15,13 @@ def parse_duration(text: object) -> float:
     return math.fsum(float(number) * UNITS_S[unit] for number, unit in re.findall(PART, text))
 
 
-def parse_time(text: str) -> int:
-    """Read ISO 8601. A time without a zone is UTC."""
+def parse_time(text: str, zone: str = "UTC") -> int:
+    """Read ISO 8601. `zone` is for a time that names none."""
     try:
         moment = datetime.fromisoformat(text)
     except ValueError:
         raise ValueError("write a time such as 2026-03-14 or 2026-03-14T09:00:00Z") from None
-    return int(moment.replace(tzinfo=moment.tzinfo or UTC).timestamp())
+    return int(moment.replace(tzinfo=moment.tzinfo or ZoneInfo(zone)).timestamp())
 
 
 def parse_zone(name: str) -> str:

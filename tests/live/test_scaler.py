@@ -1,6 +1,7 @@
 """`foresail run` with a real MLflow, a real HAProxy and a real Swarm, under load."""
 
 import os
+import re
 import time
 from contextlib import ExitStack, suppress
 
@@ -80,7 +81,7 @@ def test_an_lstm_from_mlflow_scales_a_swarm_service_out_and_back_in(shop, config
 
             client.set_registered_model_alias(model, "production", by_kind["arima"])
             arima, began = f"ARIMA, version {by_kind['arima']}", time.monotonic()
-            eventually(lambda: serving() == arima)
+            eventually(lambda: serving() == arima, timeout_s=30)
             print(f"a moved alias served after {time.monotonic() - began:.0f} s")
         print(f"requests by status: {dict(load.tally)}")
         assert set(load.tally) == {200}
@@ -95,4 +96,4 @@ def test_an_lstm_from_mlflow_scales_a_swarm_service_out_and_back_in(shop, config
         with Processes(tmp_path) as scaler:
             scaler.start("restarted", ["foresail", "run"], os.environ)
             eventually(lambda: serving() == arima)
-            assert "new steps" in run("ingest", "web")
+            assert re.search(r": [1-9]\d* new steps", run("ingest", "web"))

@@ -56,6 +56,7 @@ def test_only_a_replicated_service_of_that_very_name_is_touched(shop):
 
 
 def test_an_unknown_context_does_not_fall_back_to_another_engine(shop, monkeypatch):
+    monkeypatch.delenv("DOCKER_HOST")
     monkeypatch.setenv("DOCKER_CONTEXT", "stagign")
     with pytest.raises(ForesailError, match="stagign, which does not exist"):
         SwarmTarget("shop_web").observe()

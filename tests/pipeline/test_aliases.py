@@ -48,6 +48,19 @@ def test_accepting_the_challenger_in_the_ui_lifts_the_pin_for_good(model):
     assert state(model) == ("3", "1", False)
 
 
+def test_a_rollback_pins_even_onto_the_challenger(model):
+    move_in_the_ui(model, "3")
+    model.rollback()
+    model.rollback()
+    assert state(model) == ("3", "2", True)
+
+
+def test_deleting_the_bad_version_does_not_block_the_rollback(model):
+    model.client.delete_model_version(model.name, "2")
+    model.rollback()
+    assert model.standing().production == "1"
+
+
 def test_removing_the_alias_pins_too(model):
     model.client.delete_registered_model_alias(model.name, "production")
     assert model.standing().pinned

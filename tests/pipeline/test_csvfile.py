@@ -69,6 +69,7 @@ def test_gzip(read):
         (CLEAN + "2026-03-02T00:01:00Z,7\n", "2 rows are in conflict.*line 3.*line 6"),
         (CLEAN + "2096-03-02T00:01:00Z,7\n", "in the future: line 6"),
         (CLEAN + "1970-01-01T00:00:00Z,7\n", "over five years"),
+        (CLEAN.replace("2026", "0226"), "Line 2: .* year that cannot be meant"),
         (CLEAN.replace("1200", "1,200"), "Line 4: more cells"),
         (CLEAN.replace("1200", '"1,200"'), "Line 4: '1,200' is not a plain number"),
         (CLEAN.replace("1200", "1.200"), "Line 4: '1.200' may have a thousands separator"),
@@ -98,6 +99,12 @@ def test_finer_rows_give_the_mean_the_peak_and_the_share_seen(read):
     assert rows.to_dict("index") == {
         0: {"mean_rps": 2, "peak_rps": 4, "seen": 0.5, "source": "file"}
     }
+
+
+def test_empty_counts_do_not_stretch_the_interval(read):
+    counts = {"00:00": 300, "00:30": "", "01:00": 300, "01:30": ""}
+    rows = read(HEADER + "".join(f"2026-03-02T00:{at}Z,{n}\n" for at, n in counts.items()))
+    assert (rows["mean_rps"].tolist(), rows["seen"].tolist()) == ([10, 10], [0.5, 0.5])
 
 
 def test_local_times_run_through_the_hour_that_autumn_repeats(read):

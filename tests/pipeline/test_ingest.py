@@ -102,7 +102,9 @@ def test_the_journal_wins_overlaps_in_either_order(config, tmp_path, monkeypatch
     world.run(60, rps=30)
     with world.scaler.serving():
         assert "3 new steps" in take_in(config)
-        assert "no new steps" in take_in(config)
+        assert ": 0 new steps" in take_in(config)
+        (config.history / "web" / "2026-03-02.parquet").unlink()
+        assert "3 new steps" in take_in(config)
     take_in(config, trace, replace=True)
     assert stored(config)["mean_rps"].tolist() == [30, 30, 7, 30, 7]
 
@@ -112,8 +114,10 @@ def test_journal_steps_from_the_future_are_set_aside(config):
     world.run(60, rps=30)
     world.now_s = time.time() // 60 * 60 + DAY_S
     world.run(60, rps=30)
-    with world.scaler.serving(), pytest.raises(ForesailError, match="in the future"):
-        take_in(config)
+    with world.scaler.serving():
+        with pytest.raises(ForesailError, match="in the future"):
+            take_in(config)
+        assert ": 0 new steps" in take_in(config)
     assert stored(config).index.tolist() == [MONDAY]
     assert len(list(config.history.rglob("set-aside/*/steps.csv"))) == 1
 
@@ -125,10 +129,11 @@ def test_a_scaler_that_is_down_or_refuses_is_named(config, configure):
         take_in(configure())
 
 
-def test_history_of_another_step_or_format_is_not_misread(config, tmp_path):
+def test_history_of_another_step_or_format_is_not_misread(config, configure, tmp_path):
     take_in(config, write_trace(tmp_path / "a.csv", Series.of(MONDAY, 60, [1, 1])))
+    next_day = write_trace(tmp_path / "b.csv", Series.of(MONDAY + DAY_S, 30, [1, 1]))
     with pytest.raises(ForesailError, match="holds steps of 60 s"):
-        History(config.history, "web", 30).latest()
+        take_in(configure(services={"web": service(step="30s")}), next_day)
     path = config.history / "web" / "2026-03-02.parquet"
     table = pq.read_table(path)
     newer = table.schema.metadata | {b"foresail.format": b"2"}

@@ -13,6 +13,7 @@ from foresail.demo.processes import free_port
 from foresail.errors import ForesailError, NothingToDo
 from foresail.pipeline import contest
 from foresail.pipeline.ingest import ingest
+from foresail.pipeline.registry.versions import Publisher
 from foresail.pipeline.retrain import retrain
 from support import MONDAY, daily, service, write_trace
 from support.models import add_version, model_files
@@ -120,6 +121,34 @@ def test_a_model_that_the_config_asks_for_replaces_another_kind(config, configur
     world.run(60, rps=55)
     decision = world.run(30, rps=55)
     assert (decision.outlook.model, decision.after) == ("paper-ann, version 2", 6)
+
+
+def test_a_rollback_during_the_upload_is_not_undone(config, registered, monkeypatch):
+    for _ in range(2):
+        registered.place(add_version(registered), "pipeline")
+    publish = Publisher.publish
+
+    def interrupted(publisher, candidate, outcome, sentence):
+        if outcome == "promoted":
+            registered.rollback()
+        return publish(publisher, candidate, outcome, sentence)
+
+    monkeypatch.setattr(Publisher, "publish", interrupted)
+    fill(config)
+    assert "Waiting for review" in train(config)
+    assert (registered.standing().production, registered.standing().pinned) == ("1", True)
+    version = registered.client.get_model_version_by_alias(registered.name, "challenger")
+    assert (version.tags["outcome"], version.description[:7]) == ("waiting", "Waiting")
+
+
+def test_an_early_trial_and_a_production_without_files_block_nothing(config, registered):
+    registered.place(add_version(registered, {"other.txt": b""}), "pipeline")
+    fill(config, daily(0.01, start_s=MONDAY - 20 * DAY_S))
+    fill(config, TRAFFIC.between(MONDAY, MONDAY + DAY_S))
+    with pytest.raises(NothingToDo, match="24 hours of the 2 days"):
+        train(config)
+    fill(config)
+    assert "Promoted" in train(config)
 
 
 def test_a_bad_span_is_noted_and_production_stays(config, registered):

@@ -1,7 +1,5 @@
 import httpx
-import pytest
 
-from foresail.errors import ForesailError
 from support.world import World
 
 
@@ -25,10 +23,3 @@ def test_a_token_guards_the_api_but_not_the_health_check(configure):
     with world.scaler.serving():
         assert [status("/api/services", token) for token in ("", "no", "s3cret")] == [401, 401, 200]
         assert status("/healthz") == 200
-
-
-@pytest.mark.parametrize("token", [None, ""])
-def test_beyond_loopback_it_will_not_start_without_a_token(configure, token):
-    world = World(configure(listen="0.0.0.0:0", token=token))
-    with pytest.raises(ForesailError, match="needs a `token`"), world.scaler.serving():
-        pass

@@ -31,6 +31,14 @@ def test_old_rows_are_pruned_but_not_by_one_leap_of_the_clock(tmp_path):
     assert kept == [[0], [0, 40], [40, 42]]
 
 
+def test_a_scaler_that_is_restarted_daily_prunes_too(tmp_path):
+    for day in (1, 40, 41):
+        journal = Journal(tmp_path / "journal.sqlite", lambda day=day: day * DAY_S)
+        journal.add_step("web", 60, Step(day * DAY_S, 5))
+        journal.flush()
+    assert [step.start_s // DAY_S for step in journal.steps("web", 60, 0)] == [40, 41]
+
+
 def test_a_newer_format_is_refused(tmp_path):
     with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as db:
         db.execute("PRAGMA user_version = 2")

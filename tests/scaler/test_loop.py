@@ -1,11 +1,14 @@
 import math
 import sqlite3
+import threading
+import time
 from contextlib import closing
 
 import pytest
 
 from foresail.core.decision import Reason
-from support import service
+from foresail.scaler.app import Scaler
+from support import eventually, service
 from support.world import World
 
 TWO_PROXIES = {"haproxy": {"url": ["http://a.test/s", "http://b.test/s"], "frontend": "web"}}
@@ -88,11 +91,59 @@ def test_demand_is_still_recorded_while_docker_is_down(world):
     assert query(world, "SELECT mean_rps FROM steps") == [(30,), (30,)]
 
 
-def test_a_clock_that_goes_back_holds_the_count(world):
-    world.run(600, rps=200)
+@pytest.mark.parametrize("leaps", [[-3600], [86400, -86400]])
+def test_after_the_clock_leaps_it_holds_for_a_step_and_then_goes_on(world, leaps):
+    world.run(7200, rps=20)
+    world.run(1200, rps=200)
     before = world.replicas
-    world.now_s -= 3600
-    assert (world.run(300, rps=5).reason, world.replicas) == (Reason.UNKNOWN_DEMAND, before)
+    for leap_s in leaps:
+        world.now_s += leap_s
+        world.run(2, rps=200)
+    assert (world.run(40, rps=200).reason, world.replicas) == (Reason.UNKNOWN_DEMAND, before)
+    world.run(7200, rps=5)
+    assert world.replicas < before / 2
+
+
+def test_a_slow_reply_is_not_mistaken_for_a_surge(configure):
+    world = World(configure(), replicas=12)
+    [proxy] = world.proxies.values()
+
+    def slow_read():
+        totals = {"web": proxy.total}
+        world.now_s += 1.8
+        proxy.total += 180
+        return totals
+
+    world.now_s += 60  # so that this reply is the first that counts
+    proxy.read = slow_read
+    world.scaler.tick_in_order()
+    del proxy.read
+    world.now_s += 0.2
+    proxy.total += 20
+    world.scaler.tick_in_order()
+    assert world.run(20, rps=100).demand_rps == pytest.approx(100)
+    assert (world.counts[0], max(world.counts)) == (12, 12)
+
+
+def test_in_real_threads_steps_are_known_even_at_one_tick_a_step(configure):
+    config = configure(services={"web": service(step="1s", tick="1s", startup="1s")})
+
+    class Steady:
+        def read(self):
+            time.sleep(0.03)
+            return {"web": 100 * time.time()}
+
+    world, stop = World(config, replicas=50), threading.Event()
+    scaler = Scaler(config, time.time, source_for=lambda _: Steady(), target_for=lambda _: world)
+    thread = threading.Thread(target=scaler.run, args=(stop,))
+    thread.start()
+    try:
+        eventually(lambda: world.replicas < 50)
+    finally:
+        stop.set()
+        thread.join()
+    [(mean,)] = query(world, "SELECT avg(mean_rps) FROM steps")
+    assert mean == pytest.approx(100, rel=0.25)
 
 
 def test_holds_are_journalled_once_not_every_tick(world):

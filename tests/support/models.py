@@ -10,7 +10,7 @@ from support import MONDAY, daily
 
 def model_files(model=NO_MODEL, seed=None):
     seed = seed or daily(1, start_s=MONDAY - 86400)
-    return modelfile.dump(modelfile.Bundle(model, seed, "UTC", seed.start_s, seed.start_s))
+    return modelfile.dump(modelfile.Bundle(model, seed, "UTC", seed.start_s))
 
 
 def add_version(registered, files=None):

@@ -3,11 +3,12 @@ from typing import Annotated
 
 import typer
 
-from foresail.cli.options import DURATION, TIME, Seed, Zone
+from foresail.cli.options import DURATION, Seed, Zone
 from foresail.cli.output import progress, show_report
 from foresail.core.forecast import Choice
 from foresail.core.settings import PolicyName, Settings
 from foresail.errors import ForesailError
+from foresail.times import parse_time
 
 
 def backtest(
@@ -24,7 +25,7 @@ def backtest(
     min_replicas: int = 1,
     max_replicas: int = 1000,
     test_from: Annotated[
-        int | None, typer.Option(parser=TIME, metavar="TIME", help="Else the last 30% is tested.")
+        str | None, typer.Option(metavar="TIME", help="Else the last 30% is tested.")
     ] = None,
     model: Annotated[Choice, typer.Option(help="auto runs the gate.")] = "auto",
     policy: Annotated[PolicyName, typer.Option(help="Who plans the count.")] = "foresail",
@@ -45,6 +46,7 @@ def backtest(
         raise ForesailError("--step must be whole seconds.")
     trace = read_trace(files, zone, int(step) if step else None, progress)
     try:
+        test_from_s = parse_time(test_from, zone or "UTC") if test_from else None
         settings = Settings(
             replica_rps=replica_rps,
             startup_s=startup,
@@ -58,5 +60,5 @@ def backtest(
     except ValueError as error:
         raise ForesailError(f"Cannot backtest: {error}.") from None
     out.mkdir(parents=True, exist_ok=True)  # a wrong folder should fail before the training
-    report = backtest(trace, settings, test_from, model, seed, progress)
+    report = backtest(trace, settings, test_from_s, model, seed, progress)
     show_report(report, out, ", ".join(path.name for path in files))

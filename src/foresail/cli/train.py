@@ -11,11 +11,15 @@ def train(
     service: ServiceName,
     start_s: Annotated[
         int | None,
-        typer.Option("--from", parser=TIME, metavar="TIME", help="Else 90 days before the end."),
+        typer.Option(
+            "--from", parser=TIME, metavar="TIME", help="In UTC. Else 90 days before the end."
+        ),
     ] = None,
     end_s: Annotated[
         int | None,
-        typer.Option("--to", parser=TIME, metavar="TIME", help="Else the end of the history."),
+        typer.Option(
+            "--to", parser=TIME, metavar="TIME", help="In UTC. Else the end of the history."
+        ),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Train even without new data.")] = False,
     seed: Seed = 0,

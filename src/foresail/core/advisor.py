@@ -26,6 +26,8 @@ class Advisor:
 
     def advise(self, history: Series) -> list[Outlook]:
         """An outlook for each step not yet advised on, up to the one that follows `history`."""
+        if self._advised_s > history.end_s:  # the clock went back
+            self._advised_s = history.end_s - history.step_s
         after_s = max(self._advised_s, history.start_s - history.step_s)
         rows = np.arange(history.row_of(after_s) + 1, len(history) + 1)
         if not len(rows):

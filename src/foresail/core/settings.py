@@ -7,6 +7,7 @@ from typing import Literal
 from foresail.core.series import DAY_S
 
 MAX_HORIZON = 60
+MAX_REPLICAS = 1_000_000
 
 PolicyName = Literal["foresail", "hpa", "paper"]
 
@@ -27,6 +28,8 @@ class Settings:
             raise ValueError("what one replica serves must be a number above zero")
         if not 1 <= self.min_replicas <= self.max_replicas:
             raise ValueError("the minimum of replicas must be at least 1 and at most the maximum")
+        if self.max_replicas > MAX_REPLICAS:
+            raise ValueError(f"the maximum of replicas may be at most {MAX_REPLICAS:,}")
         if not 50 <= self.objective < 100:
             raise ValueError("the objective is a percentage from 50 to below 100, such as 99.9")
         if self.step_s < 1 or DAY_S % self.step_s:

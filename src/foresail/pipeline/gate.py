@@ -90,5 +90,5 @@ def decide(span: Span, entries: list[Entry], price: float, finalists: list[str])
     elif gain > 0:
         why += f", short of the {MIN_GAIN:.0%} it must gain"
     if incumbent.name == REACTIVE:
-        return Verdict(span, entries, price, incumbent, True, f"{why}, so no model is best.")
+        return Verdict(span, entries, price, incumbent, True, f"{why}, so scaling stays reactive.")
     return Verdict(span, entries, price, best, False, f"{why}.")

@@ -44,13 +44,10 @@ class History:
         rows = pd.concat([_frame(SCHEMA.empty_table()), *map(self._read, days)])
         return rows[(rows.index >= start_s) & (rows.index < end_s)]
 
-    def latest(self, source: str | None = None) -> int | None:
-        """The start of the newest step, or of the newest from one source."""
-        for day in reversed(self.days()):
-            rows = self._read(day)
-            if len(times := rows.index[rows["source"] == source] if source else rows.index):
-                return int(times.max())
-        return None
+    def latest(self) -> int | None:
+        """The start of the newest step."""
+        days = self.days()
+        return int(self._read(days[-1]).index.max()) if days else None
 
     @contextmanager
     def locked(self) -> Iterator[None]:
@@ -60,6 +57,7 @@ class History:
 
     def merge(self, rows: pd.DataFrame) -> int:
         """Store rows, oldest day first, and count those that changed. The journal wins overlaps."""
+        self.latest()  # refuses a history of another step, which new days would not reveal
         changed = 0
         for day, new in rows[COLUMNS].groupby(rows.index // DAY_S):
             old = self._read(day) if self._path(day).exists() else new[:0]
@@ -72,10 +70,13 @@ class History:
 
     def set_aside(self, name: str, content: bytes, reason: str) -> Path:
         """Keep refused data beside its reason. The same data lands in the same place."""
-        folder = self.folder / "set-aside" / hashlib.sha256(content).hexdigest()[:12]
+        folder = self.aside(content)
         replace_file(folder / name, content)
         replace_file(folder / "REASON.txt", f"{reason}\n".encode())
         return folder
+
+    def aside(self, content: bytes) -> Path:
+        return self.folder / "set-aside" / hashlib.sha256(content).hexdigest()[:12]
 
     def _path(self, day: int) -> Path:
         return self.folder / f"{iso(day * DAY_S)[:10]}.parquet"

@@ -1,5 +1,7 @@
 """One service's retraining: validate, train, gate, register, and perhaps promote."""
 
+import numpy as np
+
 from foresail import modelfile
 from foresail.config import Config
 from foresail.core.series import DAY_S, Series
@@ -39,14 +41,10 @@ def retrain(
         serving = production.model if production else None
         contest = hold_contest(span, settings, seed, say, service.model, serving)
 
-        hold = _reason_to_hold(contest, production, before, model.standing(), service.promotion)
-        outcome = "rejected" if not contest.verdict.passed else "waiting" if hold else "promoted"
-        sentence = {
-            "rejected": f"Not promoted: {contest.verdict.sentence} {hold or ''}".strip(),
-            "waiting": f"Waiting for review: {contest.verdict.sentence} {hold}",
-            "promoted": f"Promoted: {contest.verdict.sentence}",
-        }[outcome]
+        def reason_to_hold() -> str | None:
+            return _reason_to_hold(contest, production, before, model.standing(), service.promotion)
 
+        outcome, sentence = _outcome(contest, reason_to_hold())
         say(f"Registering the candidates as {model.name}.")
         publisher = Publisher(model, contest, checks, seed)
         finalists = [entry.name for entry in contest.verdict.entries]
@@ -55,11 +53,22 @@ def retrain(
                 stage = "at the gate" if other.name in finalists else "on validation"
                 publisher.publish(other, "lost", f"Not chosen: {other.name} lost {stage}.")
         version = publisher.publish(contest.challenger, outcome, sentence)
+        if outcome == "promoted" and (hold := reason_to_hold()):
+            # A person stepped in while the versions were uploading.
+            outcome, sentence = _outcome(contest, hold)
+            publisher.amend(version, outcome, sentence)
         model.nominate(version)
         if outcome == "promoted":
             model.place(version, "pipeline")
         model.client.set_registered_model_tag(model.name, TRAINED_ON, data_hash(span))
     return f"{model.name} version {version}. {sentence}"
+
+
+def _outcome(contest: Contest, hold: str | None) -> tuple[str, str]:
+    why = f"{contest.verdict.sentence} {hold or ''}".strip()
+    if not contest.verdict.passed:
+        return "rejected", f"Not promoted: {why}"
+    return ("waiting", f"Waiting for review: {why}") if hold else ("promoted", f"Promoted: {why}")
 
 
 def _span(history: History, start_s: int | None, end_s: int | None) -> Series:
@@ -68,11 +77,16 @@ def _span(history: History, start_s: int | None, end_s: int | None) -> Series:
     if (latest_s := history.latest()) is None:
         raise NothingToDo("There is no history yet.")
     end_s = latest_s + 1 if end_s is None else min(end_s, latest_s + 1)
-    start_s = end_s - DEFAULT_SPAN_S if start_s is None else start_s
-    span = to_series(history.rows(start_s, end_s), history.step_s)
-    if (span_s := span.end_s - span.start_s) < validate.MIN_HISTORY_S:
+    rows = history.rows(end_s - DEFAULT_SPAN_S if start_s is None else start_s, end_s)
+    if start_s is None:
+        # A trial run long ago would make the span mostly gaps for weeks.
+        gaps_s, known_s = np.diff(rows.index), np.arange(1, len(rows)) * history.step_s
+        rows = rows.iloc[max(np.flatnonzero(gaps_s > np.maximum(known_s, DAY_S)) + 1, default=0) :]
+    span = to_series(rows, history.step_s)
+    too_short = span.end_s - span.start_s < validate.MIN_HISTORY_S
+    if too_short or len(rows) * history.step_s < validate.MIN_HISTORY_S * validate.MAX_GAP_SHARE:
         raise NothingToDo(
-            f"There is too little history: {length(span_s)} of the "
+            f"There is too little history: {length(len(rows) * history.step_s)} of the "
             f"{length(validate.MIN_HISTORY_S)} that training needs."
         )
     return span

@@ -78,7 +78,7 @@ def check_span(history: Series) -> list[Check]:
     )
     stuck = "No value other than zero repeats."
     if run_s.any():
-        first_s = run_s.index[run_s.argmax()]
+        first_s = run_s.index[int(run_s.argmax())]
         stuck = (
             f"The longest-lasting value is {known[first_s]:.6g} req/s, for "
             f"{length(run_s.max())} from {iso(first_s)}. "

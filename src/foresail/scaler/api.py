@@ -1,7 +1,6 @@
 """The scaler's read-only HTTP API."""
 
 import hmac
-import ipaddress
 import json
 import math
 import re
@@ -27,9 +26,6 @@ class Api(ThreadingHTTPServer):
             super().__init__(config.address, Handler)
         except OSError as error:
             raise ForesailError(f"Cannot listen on {config.listen}: {error.strerror}.") from None
-        if not self.token and not ipaddress.ip_address(self.socket.getsockname()[0]).is_loopback:
-            self.server_close()
-            raise ForesailError(f"{config.listen} is not loopback, so the config needs a `token`.")
 
 
 class Handler(BaseHTTPRequestHandler):

@@ -37,21 +37,21 @@ class Scaler:
         self._config, self._clock = config, clock
         self._source_for, self._target_for = source_for, target_for
         self._registry = RegistryReader(str(config.registry)) if config.registry else None
-        self._collectors: dict[str, Collector] = {}
+        self._collectors: dict[str, tuple[Collector, Job]] = {}
         self._journal = Journal(config.data / "journal.sqlite", clock, dry_run)
         self.loops: dict[str, ServiceLoop] = {}
-        self.polls: list[Job] = []
         self.watches: list[Job] = []
         self.ticks: list[Job] = []
         self.syncs: list[Job] = []
         self.flush = Job("journal", FLUSH_PERIOD_S, self._journal.flush)
-        # The fastest services come first, so that a shared proxy is polled at their tick.
-        for name, service in sorted(config.services.items(), key=lambda item: item[1].tick):
+        for name, service in config.services.items():
             self._add(name, service)
 
     def _add(self, name: str, service: Service) -> None:
         settings, haproxy = service.settings, service.demand.haproxy
-        collectors = [self._collector(str(url), service.tick) for url in haproxy.url]
+        # Often enough that a step is mostly seen even if the tick misses the latest poll.
+        poll_s = min(service.tick, service.step / 4)
+        collectors = [self._collector(str(url), poll_s) for url in haproxy.url]
         meter = Meter(collectors, haproxy.frontend, settings.step_s, service.tick)
 
         target = self._target_for(service.target.swarm.service)
@@ -71,11 +71,18 @@ class Scaler:
         else:
             log.info("The config names no registry, so scaling is reactive.", service=name)
 
-    def _collector(self, url: str, tick_s: float) -> Collector:
+    def _collector(self, url: str, period_s: float) -> Collector:
+        """Services share a proxy's collector, which polls for the fastest of them."""
         if url not in self._collectors:
-            self._collectors[url] = Collector(self._source_for(url), self._clock)
-            self.polls.append(Job("demand", tick_s, self._collectors[url].poll))
-        return self._collectors[url]
+            collector = Collector(self._source_for(url), self._clock)
+            self._collectors[url] = collector, Job("demand", period_s, collector.poll)
+        collector, poll = self._collectors[url]
+        poll.period_s = min(poll.period_s, period_s)
+        return collector
+
+    @property
+    def polls(self) -> list[Job]:
+        return [poll for _, poll in self._collectors.values()]
 
     @contextmanager
     def serving(self) -> Iterator[None]:
@@ -91,7 +98,9 @@ class Scaler:
         with self.serving():
             log.info(f"Listening on {self._config.listen}.")
             for job in (*self.polls, *self.syncs, *self.watches, *self.ticks):
-                threading.Thread(target=job.run_until, args=(stop,), daemon=True).start()
+                # Ticks come just after polls, so that they act on fresh numbers.
+                phase_s = min(job.period_s / 4, 0.25) if job in self.ticks else 0
+                threading.Thread(target=job.run_until, args=(stop, phase_s), daemon=True).start()
             self.flush.run_until(stop)
             self.flush.run_once()
 

@@ -37,9 +37,9 @@ class Job:
     def wake(self) -> None:
         self._woken.set()
 
-    def run_until(self, stop: threading.Event) -> None:
+    def run_until(self, stop: threading.Event, phase_s: float = 0) -> None:
+        """Run now, and then `phase_s` after each multiple of the period."""
         while not stop.is_set():
-            due = time.monotonic() + self.period_s
             self.run_once()
-            self._woken.wait(due - time.monotonic())
+            self._woken.wait(self.period_s - (time.time() - phase_s) % self.period_s)
             self._woken.clear()

@@ -33,8 +33,10 @@ CREATE INDEX decisions_by_time ON decisions (service, time_s);
 PRAGMA user_version = {FORMAT};
 COMMIT;
 """
-ADD_STEP = """INSERT OR IGNORE INTO steps
-    VALUES (:service, :step_s, :start_s, :mean_rps, :peak_rps, :seen)"""
+ADD_STEP = """INSERT INTO steps
+    VALUES (:service, :step_s, :start_s, :mean_rps, :peak_rps, :seen)
+    ON CONFLICT DO UPDATE SET mean_rps = :mean_rps, peak_rps = :peak_rps, seen = :seen
+    WHERE mean_rps IS NULL"""
 ADD_DECISION = """INSERT INTO decisions
     VALUES (:service, :time_s, :before, :after, :wanted, :reason,
             :demand_rps, :forecast_rps, :cover_rps, :model, :sentence, :dry_run)"""
@@ -48,7 +50,6 @@ class Journal:
     def __init__(self, path: Path, clock: Clock, dry_run: bool = False) -> None:
         self._path, self._clock, self.dry_run = path, clock, dry_run
         self._waiting: deque[tuple[str, dict[str, object]]] = deque()
-        self._pruned_s = clock()
         with self._open() as db:
             version = db.execute("PRAGMA user_version").fetchone()[0]
             if version == 0:
@@ -58,6 +59,9 @@ class Journal:
                 raise ForesailError(
                     f"{path} has format {version} and this Foresail reads {FORMAT}. Upgrade."
                 )
+            [newest_s] = db.execute("SELECT max(start_s) FROM steps").fetchone()
+        # Due at once, or a scaler that is restarted daily would never prune.
+        self._pruned_s = min(clock(), newest_s or clock()) - DAY_S
 
     def add_step(self, service: str, step_s: int, step: Step) -> None:
         self._add(ADD_STEP, asdict(step) | {"service": service, "step_s": step_s})

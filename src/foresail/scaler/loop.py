@@ -64,7 +64,9 @@ class ServiceLoop:
         self._meter.update()
         if self._offers:
             self._offers.pop()()
-        if self._step_start(now_s) > self._history.end_s:
+        if self._step_start(now_s) < self._history.end_s:
+            self._rewind(self._step_start(now_s))
+        elif self._step_start(now_s) > self._history.end_s:
             self._close_step(self._step_start(now_s))
         self._decide(now_s)
 
@@ -83,6 +85,12 @@ class ServiceLoop:
         self._history = history
         self._advise()
 
+    def _rewind(self, end_s: int) -> None:
+        """The clock went back. What history holds for the step before is not recent demand."""
+        self._history = self._history.between(end_s - memory_s(self.settings.step_s), end_s)
+        self._history.mean[-1] = math.nan
+        self._advise()
+
     def _advise(self) -> None:
         if outlooks := self._advisor.advise(self._history):
             self._outlook = outlooks[-1]
@@ -93,8 +101,7 @@ class ServiceLoop:
             self.decision = None  # the executor's job is saying why
             return
         recent_rps, recent_s = self._meter.recent(now_s)
-        # If the clock went back, the outlook is for another time.
-        complete = self._meter.complete(now_s) and now_s >= self._history.end_s
+        complete = self._meter.complete(now_s)
         seen = Observation(
             deployment.replicas, recent_rps, recent_s, complete, deployment.rolling_out
         )

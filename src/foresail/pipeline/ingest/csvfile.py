@@ -25,14 +25,15 @@ class NoZoneError(ForesailError):
 
 
 def read_counts(path: Path, zone: str | None) -> pd.DataFrame:
-    """`time_s` and `value`, indexed by line. `zone` is for times that name none."""
+    """`time_s`, `value` and `counted`, indexed by line. `zone` is for times that name none."""
     cells = _cells(_text(path))
-    # An empty count is an unknown step, like a missing row.
-    cells = cells[cells["requests"] != ""]
-    if cells.empty:
+    # An empty count is unknown, but its time still shows the file's interval.
+    cells = cells[(cells["requests"] != "") | cells["timestamp"].str.match(ISO_TIME)]
+    counted = cells["requests"] != ""
+    if not counted.any():
         raise ForesailError("There are no rows with a count under the header.")
-    times, counts = _times(cells["timestamp"], zone), _counts(cells["requests"])
-    return pd.DataFrame({"time_s": times, "value": counts})
+    times, counts = _times(cells["timestamp"], zone), _counts(cells["requests"][counted])
+    return pd.DataFrame({"time_s": times, "value": counts, "counted": counted})
 
 
 def _text(path: Path) -> str:
@@ -92,6 +93,7 @@ def _times(cells: "pd.Series[str]", zone: str | None) -> "pd.Series[int]":
     _refuse(~cells.str.fullmatch(f"{ISO_TIME}(?:{ZONE})?"), cells, advice)
     times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
     _refuse(times.isna(), cells, advice)
+    _refuse(~times.dt.year.between(1970, 2999), cells, "is in a year that cannot be meant")
     if (local := cells.str.fullmatch(ISO_TIME)).any():
         if zone is None:
             raise NoZoneError(

@@ -16,7 +16,9 @@ from foresail.times import iso
 
 def read_steps(path: Path, zone: str | None, step_s: int | None) -> tuple[pd.DataFrame, int]:
     counts = read_counts(path, zone)
-    checks = validate.check_rows(counts, time.time(), lambda line: f"line {line}")
+    checks = validate.check_rows(
+        counts[counts["counted"]], time.time(), lambda line: f"line {line}"
+    )
     if found := validate.failures(checks):
         raise ForesailError(found)
     return to_steps(counts, step_s)

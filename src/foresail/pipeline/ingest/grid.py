@@ -15,8 +15,9 @@ COARSER_RUN = 12
 
 def to_steps(counts: pd.DataFrame, step_s: int | None) -> tuple[pd.DataFrame, int]:
     """History rows and their step: the one given, else a minute or the file's own if longer."""
-    counts = counts.drop_duplicates("time_s").sort_values("time_s")
-    interval_s = _interval(counts["time_s"]) or step_s or DEFAULT_STEP_S
+    times = counts["time_s"].drop_duplicates().sort_values()
+    interval_s = _interval(times) or step_s or DEFAULT_STEP_S
+    counts = counts[counts["counted"]].drop_duplicates("time_s")
     step_s = step_s or max(interval_s, DEFAULT_STEP_S)
     if step_s % interval_s:
         raise ForesailError(
@@ -41,7 +42,7 @@ def _interval(times: "pd.Series[int]") -> int | None:
     if gaps.empty:
         return None
     if gaps.sum() > MAX_SPAN_S:
-        line = gaps.index[gaps.argmax()]
+        line = gaps.index[int(gaps.argmax())]
         raise ForesailError(
             f"The rows span over five years, with a leap from {iso(times[line] - gaps[line])} to "
             f"{iso(times[line])} at line {line}. Remove stray times, or split the file."

@@ -14,26 +14,28 @@ TIMEOUT_S = 30
 
 
 def ingest_journal(history: History, config: Config, service: str) -> str:
-    rows = _fetch(config, service, history.step_s, (history.latest("journal") or 0) + 1)
+    # All of it, every time: merging is idempotent, and a day that was lost comes back.
+    rows = _fetch(config, service, history.step_s)
     if rows.empty:
-        return "The scaler's journal has no new steps."
+        return "The scaler's journal has no steps yet."
     facts = rows.rename(columns={"start_s": "time_s", "mean_rps": "value"})
     checks = validate.check_rows(facts, time.time(), lambda _: "the step")
     bad = rows.index.isin([row for check in checks for row in check.bad_rows])
     with history.locked():
         changed = history.merge(rows[~bad].set_index("start_s").assign(source="journal"))
     done = f"The scaler's journal: {changed:,} new steps."
-    if bad.any():
+    refused = rows[bad].to_csv(index=False).encode()
+    if bad.any() and not history.aside(refused).exists():  # fail once, not every hour
         # Only the bad steps stay out: the journal cannot be corrected and offered again.
         reason = f"Steps from the scaler's journal were not ingested. {validate.failures(checks)}"
-        folder = history.set_aside("steps.csv", rows[bad].to_csv(index=False).encode(), reason)
+        folder = history.set_aside("steps.csv", refused, reason)
         raise ForesailError(f"{done}\n{reason}\nThey are set aside in {folder}.")
     return done
 
 
-def _fetch(config: Config, service: str, step_s: int, since_s: int) -> pd.DataFrame:
+def _fetch(config: Config, service: str, step_s: int) -> pd.DataFrame:
     headers = {"Authorization": f"Bearer {config.token.get_secret_value()}"} if config.token else {}
-    scaler, steps = f"The scaler at {config.scaler_url}", []
+    scaler, steps, since_s = f"The scaler at {config.scaler_url}", [], 0
     with httpx.Client(base_url=config.scaler_url, headers=headers, timeout=TIMEOUT_S) as client:
         while True:
             try:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from mlflow import MlflowClient
-from mlflow.artifacts import download_artifacts
+from mlflow.artifacts import download_artifacts, list_artifacts
 from mlflow.exceptions import MlflowException
 
 from foresail import modelfile
@@ -51,14 +51,14 @@ class RegisteredModel:
 
     def load(self, version: str) -> modelfile.Bundle:
         source = self.client.get_model_version_download_uri(self.name, version)
+        folder, server = f"{source}/{modelfile.FOLDER}", self.client.tracking_uri
+        listed = {Path(each.path).name for each in list_artifacts(folder, tracking_uri=server)}
+        if not listed >= set(modelfile.FILES):
+            raise ForesailError("its files are gone, or it is not a Foresail model")
         with tempfile.TemporaryDirectory() as scratch:
-            folder = download_artifacts(
-                source, dst_path=scratch, tracking_uri=self.client.tracking_uri
-            )
-            paths = [Path(folder, modelfile.FOLDER, name) for name in modelfile.FILES]
-            if not all(path.exists() for path in paths):
-                raise ForesailError("it is not a Foresail model")
-            return modelfile.load({path.name: path.read_bytes() for path in paths}, self._step_s)
+            copy = download_artifacts(folder, dst_path=scratch, tracking_uri=server)
+            files = {name: Path(copy, name).read_bytes() for name in modelfile.FILES}
+        return modelfile.load(files, self._step_s)
 
     def nominate(self, version: str) -> None:
         standing = self.standing()
@@ -71,7 +71,7 @@ class RegisteredModel:
         """Move `production`. In this order, a crash part-way is never mistaken for a pin."""
         standing = self.standing()
         outgoing = standing.placed if standing.production == version else standing.production
-        if outgoing not in (None, version) and self._exists(outgoing):
+        if outgoing != version and self._exists(outgoing):
             self.client.set_registered_model_alias(self.name, "previous", outgoing)
         self.client.set_registered_model_alias(self.name, "production", version)
         self.client.set_registered_model_tag(self.name, PLACED, version)
@@ -79,7 +79,7 @@ class RegisteredModel:
         if standing.challenger == version:
             self.client.delete_registered_model_alias(self.name, "challenger")
 
-    def promote(self, version: str) -> str:
+    def promote(self, version: str, pin: bool = False) -> str:
         """A person's promotion. Anything but the challenger pins the service."""
         standing = self.standing()
         if not self._exists(version):
@@ -90,21 +90,23 @@ class RegisteredModel:
             self.load(version)
         except ForesailError as error:
             raise ForesailError(f"Version {version} cannot serve: {error}.") from None
-        accepted = version == standing.challenger
+        accepted = version == standing.challenger and not pin
         self.place(version, "pipeline" if accepted else "person")
-        pin = "" if accepted else " It is pinned there until you promote a challenger."
-        return f"Version {version} of {self.name} is in production.{pin}"
+        note = "" if accepted else " It is pinned there until you promote a challenger."
+        return f"Version {version} of {self.name} is in production.{note}"
 
     def rollback(self) -> str:
         standing = self.standing()
         # A move in MLflow's UI leaves `previous` one behind.
-        moved = standing.production != standing.placed
+        moved = standing.production != standing.placed and self._exists(standing.placed)
         earlier = standing.placed if moved else standing.previous
         if earlier is None or earlier == standing.production:
             raise ForesailError(f"{self.name} has no previous version to go back to.")
-        return self.promote(earlier)
+        return self.promote(earlier, pin=True)
 
     def _exists(self, version: str | None) -> bool:
+        if version is None:
+            return False
         try:
             self.client.get_model_version(self.name, version)
         except MlflowException as error:

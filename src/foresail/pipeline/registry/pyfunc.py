@@ -20,7 +20,7 @@ class Forecaster:
         """From a row a step of `timestamp` and `rps`, forecast the 60 steps that follow."""
         model, seed, zone = self._bundle.model, self._bundle.seed, self._bundle.timezone
         stamps = pd.to_datetime(model_input["timestamp"], utc=True)
-        times = stamps.dt.as_unit("s").astype("int64").to_numpy(np.int64)
+        times = np.asarray(stamps.dt.as_unit("s").astype("int64"), dtype=np.int64)
         if not len(times) or (times % seed.step_s).any():
             raise ValueError(f"give a row for each step of {seed.step_s} s, stamped at its start")
         given = Series.from_rows(seed.step_s, times, model_input["rps"], np.nan)

@@ -86,6 +86,14 @@ class Publisher:
         client.set_terminated(run.run_id)
         return str(version.version)
 
+    def amend(self, version: str, outcome: str, sentence: str) -> None:
+        client, name = self.model.client, self.model.name
+        entry = client.get_model_version(name, version)
+        page = sentence + entry.description[entry.description.index("\n") :]
+        client.update_model_version(name, version, page)
+        client.set_tag(entry.run_id, "mlflow.note.content", page)
+        client.set_model_version_tag(name, version, "outcome", outcome)
+
     @cached_property
     def _experiment(self) -> str:
         client, name = self.model.client, self.model.name
@@ -137,7 +145,6 @@ class Publisher:
             model=candidate.model,
             seed=history.latest(memory_s(history.step_s)),
             timezone=self.contest.verdict.span.settings.timezone,
-            fitted_from_s=history.start_s,
             fitted_until_s=split.gate_s,
         )
         with tempfile.TemporaryDirectory() as scratch:

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import docker
+from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException, NotFound
 
 from foresail.errors import ForesailError
@@ -24,9 +25,9 @@ class SwarmTarget:
     @cached_property
     def _api(self) -> docker.APIClient:
         # The SDK would fall back to the local engine, which may be another cluster.
-        context = os.getenv("DOCKER_CONTEXT")
-        if context and docker.ContextAPI.get_context(context) is None:
-            raise ForesailError(f"DOCKER_CONTEXT names {context}, which does not exist.")
+        context = os.getenv("DOCKER_CONTEXT") or get_current_context_name()
+        if not os.getenv("DOCKER_HOST") and docker.ContextAPI.get_context(context) is None:
+            raise ForesailError(f"The Docker context is {context}, which does not exist.")
         return docker.from_env(timeout=TIMEOUT_S).api
 
     def observe(self) -> Deployment:

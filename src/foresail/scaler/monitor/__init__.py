@@ -16,6 +16,7 @@ class Source(Protocol):
 @dataclass(frozen=True)
 class Snapshot:
     time_s: float
+    doubt_s: float  # how far from `time_s` the totals may have been read
     totals: Mapping[str, float]
 
 
@@ -26,8 +27,10 @@ class Collector:
         self.latest: Snapshot | None = None
 
     def poll(self) -> None:
+        asked_s = self._clock()
         totals = self._source.read()
-        self.latest = Snapshot(self._clock(), totals)
+        half_s = (self._clock() - asked_s) / 2
+        self.latest = Snapshot(asked_s + half_s, abs(half_s), totals)
         if missing := self.wanted - totals.keys():
             raise ForesailError(
                 f"{self._source} counts no HTTP requests for {', '.join(sorted(missing))}. "

@@ -9,6 +9,8 @@ from foresail.core.series import MIN_SEEN, PEAK_WINDOW_S, Step
 from foresail.scaler.monitor import Collector, Snapshot
 
 STALE_TICKS = 3
+# The share of an interval's length, and so of its rate, that slow replies may leave in doubt.
+MAX_DOUBT = 0.25
 
 
 class Interval(NamedTuple):
@@ -35,6 +37,9 @@ class Feed:
         if new.time_s <= old.time_s:  # the clock went back
             self._intervals.clear()
         elif self._comparable(old, new):
+            if old.doubt_s + new.doubt_s > MAX_DOUBT * (new.time_s - old.time_s):
+                self._last = old  # measure over a longer interval
+                return
             arrivals = new.totals[self._name] - old.totals[self._name]
             rps = arrivals / (new.time_s - old.time_s)
             self._intervals.append(Interval(old.time_s, new.time_s, rps))
