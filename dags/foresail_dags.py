@@ -22,7 +22,7 @@ SHARED: dict[str, Any] = {
     "max_active_runs": 1,
     "tags": ["foresail"],
 }
-service_task = task(map_index_template="{{ service }}", execution_timeout=timedelta(hours=1))
+TIME_LIMIT = timedelta(hours=1)
 
 log = logging.getLogger("airflow.task")
 
@@ -106,7 +106,7 @@ SERVICE = text_field("Service", "Leave it empty for every service in the config.
     **SHARED,
 )
 def foresail_ingest() -> None:
-    @service_task
+    @task(map_index_template="{{ service }}", execution_timeout=TIME_LIMIT)
     def ingest(service: str) -> str:
         label(service)
         files = [form()["file"].strip()] if form()["file"] else []
@@ -130,7 +130,7 @@ def foresail_ingest() -> None:
     **SHARED,
 )
 def foresail_retrain() -> None:
-    @service_task
+    @task(map_index_template="{{ service }}", execution_timeout=TIME_LIMIT)
     def train(service: str) -> str:
         label(service)
         words = options("from", "to", "force")
