@@ -3,6 +3,7 @@ import pytest
 
 from foresail.core.series import DAY_S, Series
 from foresail.pipeline import gate
+from foresail.pipeline.train.examples import examples
 from foresail.pipeline.train.split import Split
 from foresail.replay.run import Span
 from support import MONDAY, daily, settings
@@ -51,9 +52,14 @@ def test_fitting_sees_nothing_of_later_spans_and_no_unknown_step():
     history = daily(4)
     history.mean[500:600] = np.nan
     split = Split.of(history)
-    seen, rows = split.for_fitting
-    assert seen.end_s == split.validation_s < split.for_validation[0].end_s == split.gate_s
-    assert np.isfinite(seen.mean[rows]).all()
+    everything = examples(split.before_gate, MONDAY, "UTC", {1: 0.5, 3: 0.5})
+    assert np.isfinite(everything.truth[:, 0]).all()
+    assert np.isnan(everything.truth[-1, 1:]).all()
+
+    history.mean[history.row_of(split.validation_s) :] *= 9
+    altered = examples(split.before_gate, MONDAY, "UTC", {1: 0.5, 3: 0.5})
+    rows = everything.before(split.validation_s).draw((20_000,), 0)
+    np.testing.assert_array_equal(everything.truth[rows], altered.truth[rows])
 
 
 def test_an_outage_near_the_end_does_not_empty_the_gate():

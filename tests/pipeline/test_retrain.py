@@ -74,7 +74,7 @@ def test_every_version_loads_as_a_pyfunc_and_forecasts_as_the_scaler_does(
     for version in "123":
         peaks = mlflow.pyfunc.load_model(f"models:/{registered.name}/{version}").predict(given)
         ours = forecast(registered.load(version).model, TRAFFIC, np.array([len(TRAFFIC)]), 6, "UTC")
-        assert peaks.loc[6].tolist() == pytest.approx(ours.peaks[0])
+        assert peaks.to_numpy() == pytest.approx(ours.peaks[0])
 
 
 def test_the_same_data_is_skipped_and_forcing_it_gains_nothing(config, registered):

@@ -7,12 +7,12 @@ import numpy as np
 from foresail.core.calibrate import Calibration
 from foresail.core.decision import Outlook
 from foresail.core.forecast import Model, forecast
-from foresail.core.forecast.features import LOOKBACK_S
+from foresail.core.forecast.seasonal import LOOKBACK_S
 from foresail.core.series import DAY_S, Floats, Ints, Series, take
 from foresail.core.settings import Settings
 
 # Calibration is a function of recent history, so a restart or a new model rebuilds it from that.
-WARM_UP_STEPS = 14 * 1440
+WARM_UP_STEPS = 7 * 1440
 BURST_STEPS = 31
 
 
@@ -43,7 +43,7 @@ class Advisor:
             expected.median.tolist(),
             expected.ahead.tolist(),
             (last * to_replicas).tolist(),
-            expected.peaks * to_replicas[:, None],
+            expected.peaks * to_replicas[:, None, None],
             strict=True,
         ):
             cover, out_to, in_to = self.calibration.step(need, peaks)

@@ -1,65 +1,62 @@
-"""Finds how cautious to be, by running many cautions in shadow."""
+"""Steers to the objective by following the shadow with the best record."""
 
 import math
+from collections import deque
 
 import numpy as np
 
-from foresail.core.forecast.features import QUANTILES
-from foresail.core.series import Floats
+from foresail.core.series import DAY_S, Floats
 from foresail.core.settings import Settings
+from foresail.core.shadows import CAUTIONS, Shadows
 
-# A caution c stands for the quantile 1 - exp(-c).
-CAUTIONS = np.geomspace(0.7, 40, 64)
-HYSTERESIS = 1.3
-MEMORY_STEPS = 14 * 1440
-AIM = 0.8
-
-
-def _weights(cautions: Floats) -> Floats:
-    known = -np.log1p(-QUANTILES)
-    right = np.clip(np.searchsorted(known, cautions), 1, len(known) - 1)
-    share = (cautions - known[right - 1]) / (known[right] - known[right - 1])
-    weights = np.zeros((len(cautions), len(known)))
-    weights[np.arange(len(cautions)), right - 1] = 1 - share
-    weights[np.arange(len(cautions)), right] = share
-    return weights
-
-
-LEVELS = np.stack([_weights(CAUTIONS), _weights(CAUTIONS * HYSTERESIS)])
+AIM = 0.7  # the share of the overload budget to spend, as bursts come in lumps
+AIM_LIMITS = (0.2, 0.8)  # overspending lowers the aim far, but a quiet day earns little credit
+# What a whole budget of overload costs, in perfect bills: below the aim, and on top above it.
+PRICE, PENALTY = 0.03, 1.0
+SPENT_S = DAY_S
+COLD_STEPS = 720
 
 
 class Calibration:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._orders = np.full((settings.horizon, len(CAUTIONS)), np.nan)
-        self._steps = 0
-        self.bill = np.zeros(len(CAUTIONS))
-        self.overload = np.zeros(len(CAUTIONS))
-        self.demand = 0.0
+        self._shadows = Shadows(settings)
+        # One more shadow, which follows each choice as the real scaler is asked to.
+        self._followed = deque([0], maxlen=settings.horizon)
+        self._missed, self._demand = 0.0, 1e-9
 
     def step(self, need: float, peaks: Floats) -> tuple[float, int, int]:
+        """From the last step's demand and the forecast, in replicas: cover, and the two levels."""
         settings = self._settings
         if not math.isfinite(need):
-            return math.nan, 0, 0
-        last = self._orders[(self._steps - 1) % settings.horizon]
-        if self._steps >= settings.horizon:
-            keep = 1 - 1 / MEMORY_STEPS
-            self.bill = keep * self.bill + last
-            self.overload = keep * self.overload + np.maximum(need - self._orders.min(axis=0), 0)
-            self.demand = keep * self.demand + need
-        levels = LEVELS @ peaks
-        out_to, in_to = np.ceil(np.maximum(levels, need) - 1e-9)
-        self._orders[self._steps % settings.horizon] = np.maximum(
-            np.fmax(np.fmin(last, in_to), out_to), settings.min_replicas
-        )
-        self._steps += 1
-        prior = 60 * need * np.exp(-CAUTIONS) * 0.1
-        fits = self.overload + prior <= AIM * settings.budget * (self.demand + 60 * need)
-        chosen = int(fits.argmax()) if fits.any() else -1
-        return float(levels[0, chosen]), int(out_to[chosen]), int(in_to[chosen])
+            return math.nan, settings.min_replicas, settings.max_replicas
+        need = min(need, settings.max_replicas)  # more is no shadow's fault
+        if self._shadows.steps >= settings.horizon:
+            fade = 1 - settings.step_s / SPENT_S
+            self._missed = fade * self._missed + max(need - min(self._followed), 0)
+            self._demand = fade * self._demand + need
+
+        levels = self._shadows.step(need, peaks)
+        best = self._best()
+        out_to, in_to = int(levels.scale_out_to.flat[best]), int(levels.scale_in_to.flat[best])
+        self._followed.append(max(min(self._followed[-1], in_to), out_to, settings.min_replicas))
+        return float(levels.cover.flat[best]), out_to, in_to
+
+    def _best(self) -> int:
+        shadows, budget = self._shadows, self._settings.budget
+        spent = self._missed / (self._demand * budget)
+        aim = min(max(2 * AIM - spent, AIM_LIMITS[0]), AIM_LIMITS[1])
+        # One standard error is added, so that a few large misses weigh more than many small ones.
+        used = (shadows.overload + np.sqrt(shadows.variance)) / (shadows.demand * budget)
+        cost = shadows.bill / shadows.demand + PRICE * used + PENALTY * np.maximum(used - aim, 0)
+        if shadows.steps < COLD_STEPS:  # a short record proves nothing, so begin with caution
+            least = -math.log(budget) * (1 - shadows.steps / COLD_STEPS)
+            cost[:, np.less(CAUTIONS, least)] = np.inf
+        return int(cost.argmin())
 
     def price(self) -> float:
-        """Replica-steps that one replica-step less of overload costs, at the objective."""
-        allowed = self._settings.budget * self.demand
-        strict, loose = np.interp([allowed / 2, allowed * 2], self.overload[::-1], self.bill[::-1])
-        return max(1.0, float((strict - loose) / (1.5 * allowed))) if allowed else 1.0
+        """The replica-steps paid, near the objective, to avoid one replica-step of overload."""
+        shadows, budget = self._shadows, self._settings.budget
+        used = shadows.overload / (shadows.demand * budget)
+        tight, loose = (shadows.bill[used <= max(limit, used.min())].min() for limit in (0.5, 1.5))
+        return max(float(tight - loose) / shadows.demand, PRICE) / budget

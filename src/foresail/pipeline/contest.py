@@ -28,7 +28,7 @@ def train(kind: Kind, split: Split, settings: Settings, seed: int, say: Say) -> 
     """The candidates of one kind, the best on validation first."""
     if kind == "none":
         return [REACTIVE]
-    say(f"Training {label(kind)} on the steps before {iso(split.validation_s)}.")
+    say(f"Training {label(kind)} on the steps before {iso(split.gate_s)}.")
     if kind == "arima":
         from foresail.pipeline.train.arima import fit_arima
 

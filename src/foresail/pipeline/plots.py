@@ -52,7 +52,7 @@ def curves(candidate: Candidate) -> bytes:
     axes = figure.subplots()
     for name, curve in candidate.curves.items():
         axes.plot(range(1, len(curve) + 1), curve, marker=".", label=name)
-    axes.set(title=candidate.name, xlabel="epoch", ylabel="pinball loss")
+    axes.set(title=candidate.name, xlabel="epoch", ylabel="loss")
     axes.legend()
     return _png(figure)
 

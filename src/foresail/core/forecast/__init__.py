@@ -2,26 +2,32 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from foresail.core.forecast import arima, lstm, paper, reactive
-from foresail.core.forecast.features import HORIZONS, features
+from foresail.core.forecast.features import Features, in_batches
+from foresail.core.forecast.grid import horizon_index
 from foresail.core.series import Floats, Ints, Series
 
 Kind = Literal[
     "lstm", "arima", "none", "paper-lstm", "paper-direct", "paper-recursive", "paper-ann"
 ]
 Choice = Literal["auto", Kind]
-PREDICT = {"lstm": lstm.predict, "arima": arima.predict, "none": reactive.predict}
-PAPER = {
+
+# The paper's models forecast points only, and borrow their band from "no model".
+RISES = {"lstm": lstm.rises, "arima": arima.rises, "none": reactive.rises}
+POINTS = {
+    "arima": arima.points,
+    "none": reactive.points,
     "paper-lstm": paper.single,
     "paper-ann": paper.single,
     "paper-direct": paper.direct,
     "paper-recursive": paper.recursive,
 }
-BATCH = 4096
+# No forecast is above this many times the day's top plus the week's largest rise at this time.
+CEILING = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,28 +39,36 @@ class Model:
 NO_MODEL = Model("none")
 
 
-@dataclass(frozen=True)
-class Forecast:
-    median: Floats  # of the step itself
-    ahead: Floats
-    peaks: Floats  # quantiles of the highest step mean within the horizon
+class Forecast(NamedTuple):
+    """In requests a second. Unknown when nothing recent is known."""
+
+    median: Floats  # for the step itself
+    ahead: Floats  # the point forecast at the horizon; an LSTM's is the median peak until then
+    peaks: Floats  # (rows, HORIZONS, TAILS)
 
 
 def forecast(model: Model, history: Series, rows: Ints, horizon: int, zone: str) -> Forecast:
-    """Forecast each of `rows` from the steps before it."""
-    medians, aheads, peaks = [], [], []
-    for start in range(0, len(rows), BATCH):
-        seen = features(history, rows[start : start + BATCH], zone)
-        ratios = np.clip(PREDICT.get(model.kind, reactive.predict)(model.arrays, seen), -3, 3)
-        medians.append(seen.decode(ratios[:, 0, :1])[:, 0])
-        peaks.append(seen.decode(np.sort(ratios[:, np.searchsorted(HORIZONS, horizon)])))
-        aheads.append(peaks[-1][:, 0])
-        if model.kind in PAPER:
-            medians[-1], aheads[-1] = PAPER[model.kind](
-                model.arrays, seen.decode(seen.window), horizon
-            )
-    return Forecast(
-        np.concatenate(medians).clip(min=0),
-        np.concatenate(aheads).clip(min=0),
-        np.concatenate(peaks).clip(min=0),
-    )
+    """Forecast each of the ascending `rows` from the steps before it."""
+    parts = [_forecast(model, seen, horizon) for seen in in_batches(history, rows, zone)]
+    return parts[0] if len(parts) == 1 else Forecast(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _forecast(model: Model, seen: Features, horizon: int) -> Forecast:
+    rises = RISES.get(model.kind, reactive.rises)(model.arrays, seen)
+    peaks = seen.last[..., None] + seen.scale[..., None] * np.maximum.accumulate(rises, axis=2)
+    if model.kind in POINTS:
+        median, ahead = POINTS[model.kind](model.arrays, seen, horizon)
+    else:
+        median, ahead = peaks[:, 0, 0], peaks[:, horizon_index(horizon), 0]
+    if model.kind not in RISES:
+        peaks += (np.maximum(median, ahead) - seen.last[:, 0])[:, None, None]
+
+    ceiling = CEILING * (seen.recent.tops[:, -1] + np.maximum(seen.daily[:, -1, -1], 0))
+
+    def bounded(rps: Floats) -> Floats:
+        # An absurd model that overflows to NaN gets the last value, like no model at all.
+        sound = np.where(np.isnan(rps.T), seen.last[:, 0], rps.T)
+        limited: Floats = np.minimum(np.maximum(sound, 0), ceiling)
+        return limited.T
+
+    return Forecast(bounded(median), bounded(ahead), bounded(peaks))

@@ -1,19 +1,29 @@
+"""The LSTM's forward pass.
+
+The network does not output the rise itself. It turns each candidate rise (a typical move, the gap to
+a recent top, what followed yesterday) up or down, and the forecast is their weighted sum. So a peak
+twice as high as any in training gets a forecast twice as high.
+"""
+
 from collections.abc import Mapping
 
 import numpy as np
 
-from foresail.core.forecast.features import HORIZONS, QUANTILES, Features
+from foresail.core.forecast.features import Features
+from foresail.core.forecast.grid import TAILS
+from foresail.core.forecast.layers import lstm_layer
 from foresail.core.series import Floats
 
 
-def predict(arrays: Mapping[str, Floats], seen: Features) -> Floats:
-    units = len(arrays["recurrent"])
-    hidden = cell = np.zeros((len(seen.window), units))
-    for value in seen.window.T:
-        gates = value[:, None] * arrays["kernel"] + hidden @ arrays["recurrent"] + arrays["bias"]
-        opened = 0.5 + 0.5 * np.tanh(0.5 * gates)
-        fresh = np.tanh(gates[:, 2 * units : 3 * units])
-        cell = opened[:, units : 2 * units] * cell + opened[:, :units] * fresh
-        hidden = opened[:, 3 * units :] * np.tanh(cell)
-    mixed = np.maximum(np.hstack([hidden, seen.context]) @ arrays["w1"] + arrays["b1"], 0)
-    return (mixed @ arrays["w2"] + arrays["b2"]).reshape(-1, len(HORIZONS), len(QUANTILES))
+def rises(arrays: Mapping[str, Floats], seen: Features) -> Floats:
+    window, context, candidates = seen.inputs()
+    state = lstm_layer(window, arrays["kernel"], arrays["recurrent"], arrays["bias"])
+
+    def dense(name: str, inputs: Floats) -> Floats:
+        return inputs @ arrays[name] + arrays[f"{name}_bias"]
+
+    hidden = np.tanh(dense("hidden", np.concatenate([state, context], axis=1)))
+    volume = 1 + np.tanh(dense("volume", hidden) / 2).reshape(len(hidden), len(TAILS), -1)
+    offset = dense("offset", hidden).reshape(len(hidden), -1, len(TAILS))
+    mixed: Floats = np.einsum("rhc,rtc,htc->rht", candidates, volume, arrays["mix"])
+    return mixed + offset

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from foresail.core.forecast.features import Features
 from foresail.core.forecast.layers import lstm_layer
 from foresail.core.series import Floats
 
@@ -20,18 +21,20 @@ def scale(rps: Floats, limits: Floats) -> Floats:
     return scaled
 
 
-def single(arrays: Arrays, recent: Floats, horizon: int) -> tuple[Floats, Floats]:
+def single(arrays: Arrays, seen: Features, horizon: int) -> tuple[Floats, Floats]:
     """Each of these gives the next step, and the step at the horizon."""
-    following = _forward(arrays, "next", recent)
+    following = _forward(arrays, "next", seen.recent.window)
     return following, following
 
 
-def direct(arrays: Arrays, recent: Floats, horizon: int) -> tuple[Floats, Floats]:
+def direct(arrays: Arrays, seen: Features, horizon: int) -> tuple[Floats, Floats]:
     """A second network, trained for the horizon that the service had then."""
+    recent = seen.recent.window
     return _forward(arrays, "next", recent), _forward(arrays, "ahead", recent)
 
 
-def recursive(arrays: Arrays, recent: Floats, horizon: int) -> tuple[Floats, Floats]:
+def recursive(arrays: Arrays, seen: Features, horizon: int) -> tuple[Floats, Floats]:
+    recent = seen.recent.window
     for _ in range(horizon):
         recent = np.column_stack([recent, _forward(arrays, "next", recent)])
     return recent[:, -horizon], recent[:, -1]

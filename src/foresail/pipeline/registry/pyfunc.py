@@ -7,9 +7,8 @@ import pandas as pd
 
 from foresail import modelfile
 from foresail.core.forecast import forecast
-from foresail.core.forecast.features import QUANTILES
+from foresail.core.forecast.grid import HORIZONS, TAILS
 from foresail.core.series import Series
-from foresail.core.settings import MAX_HORIZON
 
 
 class Forecaster:
@@ -26,10 +25,9 @@ class Forecaster:
         given = Series.from_rows(seed.step_s, times, model_input["rps"], np.nan)
         history = given.between(given.end_s - max(len(seed), len(given)) * seed.step_s, given.end_s)
         history, rows = history.filled_from(seed), np.array([len(history)])
-        horizons = pd.RangeIndex(1, MAX_HORIZON + 1, name="steps_ahead")
-        peaks = [forecast(model, history, rows, horizon, zone).peaks[0] for horizon in horizons]
-        columns = [f"peak_rps_q{100 * quantile:g}" for quantile in QUANTILES]
-        return pd.DataFrame(peaks, index=horizons, columns=columns)
+        [peaks] = forecast(model, history, rows, 1, zone).peaks
+        columns = [f"peak_rps_q{100 * (1 - tail):g}" for tail in TAILS]
+        return pd.DataFrame(peaks, index=pd.Index(HORIZONS, name="steps_ahead"), columns=columns)
 
 
 def _load_pyfunc(data_path: str) -> Forecaster:

@@ -124,8 +124,6 @@ class Publisher:
 
     def _metrics(self, candidate: Candidate) -> list[Metric]:
         values = {name: list(curve) for name, curve in candidate.curves.items()}
-        if candidate.validation_loss is not None:
-            values["best_validation_loss"] = [candidate.validation_loss]
         for entry in self.contest.verdict.entries:
             if entry.name == candidate.name:
                 values["gate_score"] = [entry.score]

@@ -1,24 +1,37 @@
-import warnings
+"""Fits ARIMA(4,1,0) with statsmodels."""
 
 import numpy as np
 from statsmodels.tsa.arima.model import ARIMA
 
-from foresail.core.forecast import Model
-from foresail.core.forecast.features import QUANTILES, features
-from foresail.pipeline.train.candidate import Candidate, future_peaks
-from foresail.pipeline.train.split import Split
+from foresail.core.forecast import Model, arima
+from foresail.core.forecast.grid import TAILS
+from foresail.core.series import Floats
+from foresail.pipeline.train.candidate import Candidate
+from foresail.pipeline.train.examples import labelled
+from foresail.pipeline.train.split import Split, usable_rows
+
+ORDER = (arima.LAGS, 1, 0)
 
 
 def fit_arima(split: Split, zone: str) -> Candidate:
-    history, rows = split.for_fitting
-    rows = rows[-20000:]
-    seen = features(history, rows, zone)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        ar = ARIMA(np.log1p(history.mean[-10000:]), order=(4, 1, 0)).fit().arparams
-    change = np.diff(seen.window)[:, :-5:-1] @ ar
-    errors = seen.encode(future_peaks(history, rows)) - change[:, None]
-    residuals = np.nanquantile(errors, QUANTILES, axis=0).T
-    return Candidate(
-        "arima", Model("arima", {"ar": ar, "residuals": residuals}), {"order": "4,1,0"}
+    history = split.before_gate
+    rows = usable_rows(history, history.start_s)
+    coefficients = _coefficients(history.mean[rows] - history.mean[rows - 1])
+    arrays = {"response": arima.response(coefficients)}
+    # In typical moves, so that the band widens and narrows with the traffic's volatility.
+    errors = np.concatenate(
+        [truth - arima.peaks(arrays, seen) for seen, truth in labelled(history, rows, zone)]
     )
+    # A horizon that no run of known steps fills takes the residuals of the one before.
+    arrays["residuals"] = np.fmax.accumulate(np.nanquantile(errors, 1 - TAILS, axis=0).T)
+    parameters = {"order": ORDER, "coefficients": coefficients.round(4).tolist()}
+    return Candidate("arima", Model("arima", arrays), parameters)
+
+
+def _coefficients(changes: Floats) -> Floats:
+    """Fitted on the known changes joined end to end, so that a gap is no jump."""
+    if not changes.any():
+        return np.zeros(arima.LAGS)
+    # Burg's method takes milliseconds where maximum likelihood takes seconds, and is stable.
+    fitted = ARIMA(changes.cumsum(), order=ORDER).fit(method="burg", return_params=True)
+    return np.nan_to_num(fitted[: arima.LAGS])  # type: ignore[no-any-return]

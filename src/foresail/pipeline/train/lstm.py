@@ -1,52 +1,86 @@
+"""Trains the LSTM candidates with TensorFlow."""
+
+from dataclasses import asdict, dataclass
+
 import keras
-import numpy as np
-from keras import ops
 
 from foresail.core.forecast import Model
-from foresail.core.forecast.features import HORIZONS, QUANTILES, features
 from foresail.pipeline import Say
-from foresail.pipeline.train.candidate import Candidate, future_peaks
+from foresail.pipeline.train.candidate import Candidate
+from foresail.pipeline.train.examples import Examples, examples
+from foresail.pipeline.train.network import Network, pinball
 from foresail.pipeline.train.split import Split
+
+# Played faster, history has steeper ramps and less noise, as a busier future will.
+SPEEDS = {1: 0.8, 3: 0.1, 6: 0.1}
+VALIDATION_ROWS = 4096
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A fixed number of updates, so that they take as long on a year as on a week."""
+
+    units: int
+    weight_decay: float
+    trial_epochs: int = 3
+    epochs: int = 10
+    updates_an_epoch: int = 150
+    batch: int = 256
+    learning_rate: float = 0.02
+
+
+RECIPES = (Recipe(units=16, weight_decay=0.3), Recipe(units=24, weight_decay=0.6))
 
 
 def train_lstms(split: Split, zone: str, seed: int, say: Say) -> list[Candidate]:
-    def examples(history, rows):
-        seen = features(history, rows, zone)
-        return [seen.window[..., None], seen.context], seen.encode(future_peaks(history, rows))
+    """Each recipe gets a trial. The best on validation comes first, and alone trains to the end."""
+    history = split.before_gate
+    everything = examples(history, history.start_s, zone, SPEEDS)
+    fitting = everything.before(split.validation_s)
+    validation = examples(history, split.validation_s, zone, {1: 1})
+    trials = []
+    for recipe in RECIPES:
+        trials.append(trial := Training(recipe, fitting, seed))
+        trial.fit(fitting, recipe.trial_epochs, validation)
+        say(f"  {trial.name}: validation loss {trial.curves['val_loss'][-1]:.3f}")
+    trials.sort(key=lambda trial: trial.curves["val_loss"][-1])
+    # Once it has chosen, the validation span is the most recent data there is to learn from.
+    best = trials[0]
+    best.fit(everything, best.recipe.epochs - best.recipe.trial_epochs)
+    return [trial.candidate() for trial in trials]
 
-    def loss(truth, guess):
-        known = ~ops.isnan(truth)
-        error = ops.where(known, truth, 0)[..., None] - guess
-        return ops.mean(
-            ops.maximum(QUANTILES * error, (QUANTILES - 1) * error)
-            * ops.cast(known, "float32")[..., None]
-        )
 
-    x, y = examples(*split.for_fitting)
-    out = []
-    for units in (8, 16):
+class Training:
+    def __init__(self, recipe: Recipe, data: Examples, seed: int) -> None:
         keras.utils.set_random_seed(seed)
-        inputs = [keras.Input(each.shape[1:]) for each in x]
-        mixed = keras.layers.Concatenate()([keras.layers.LSTM(units)(inputs[0]), inputs[1]])
-        mixed = keras.layers.Dense(32, activation="relu")(mixed)
-        flat = keras.layers.Dense(len(HORIZONS) * len(QUANTILES))(mixed)
-        net = keras.Model(inputs, keras.layers.Reshape((len(HORIZONS), -1))(flat))
-        net.compile(keras.optimizers.Adam(3e-3), loss)
-        log = net.fit(
-            x,
-            y,
-            batch_size=256,
-            epochs=4,
-            verbose=0,
-            validation_data=examples(*split.for_validation),
-        ).history
-        names = ("kernel", "recurrent", "bias", "w1", "b1", "w2", "b2")
-        arrays = {
-            name: w.astype(np.float64) for name, w in zip(names, net.get_weights(), strict=True)
-        }
-        out.append(
-            Candidate(
-                f"lstm-{units}", Model("lstm", arrays), {"units": units}, log, log["val_loss"][-1]
-            )
+        self.recipe, self.name, self._seed = recipe, f"lstm-{recipe.units}", seed
+        self.curves: dict[str, list[float]] = {"loss": [], "val_loss": []}
+        self.network = Network(recipe.units, data.rises[data.draw((5000,), seed)])
+        updates = recipe.epochs * recipe.updates_an_epoch
+        optimizer = keras.optimizers.AdamW(
+            keras.optimizers.schedules.CosineDecay(recipe.learning_rate, updates),
+            weight_decay=recipe.weight_decay,
+            global_clipnorm=1.0,
         )
-    return sorted(out, key=lambda each: each.validation_loss)
+        self.network.compile(optimizer, pinball, jit_compile=False, steps_per_execution=50)
+
+    def fit(self, data: Examples, epochs: int, validation: Examples | None = None) -> None:
+        recipe = self.recipe
+        shape = (epochs * recipe.updates_an_epoch, recipe.batch)
+        batches = data.draw(shape, self._seed + len(self.curves["loss"]))
+        held_out = validation.at(validation.draw((VALIDATION_ROWS,), 0)) if validation else None
+        log = self.network.fit(
+            (data.at(rows) for rows in batches),
+            validation_data=held_out,
+            validation_batch_size=VALIDATION_ROWS,
+            epochs=epochs,
+            steps_per_epoch=recipe.updates_an_epoch,
+            shuffle=False,
+            verbose=0,
+        )
+        for name, values in log.history.items():
+            self.curves[name] += values
+
+    def candidate(self) -> Candidate:
+        model = Model("lstm", self.network.arrays())
+        return Candidate(self.name, model, asdict(self.recipe), self.curves)

@@ -7,7 +7,7 @@ import keras
 import numpy as np
 
 from foresail.core.forecast import Kind, Model, paper
-from foresail.core.series import Floats, Ints, Series, take
+from foresail.core.series import Floats, take
 from foresail.errors import ForesailError
 from foresail.pipeline.train.candidate import Candidate
 from foresail.pipeline.train.split import Split
@@ -52,8 +52,8 @@ def fit(split: Split, steps_ahead: int, seed: int, ann: bool = False) -> Network
     )
     network.compile("adam", "mse", steps_per_execution=64)
     curves = network.fit(
-        *_examples(*split.for_fitting, steps_ahead, _limits(split)),
-        validation_data=_examples(*split.for_validation, steps_ahead, _limits(split)),
+        *_examples(split, split.history.start_s, split.validation_s, steps_ahead),
+        validation_data=_examples(split, split.validation_s, split.gate_s, steps_ahead),
         batch_size=BATCH,
         epochs=MAX_EPOCHS,
         callbacks=[keras.callbacks.EarlyStopping(patience=PATIENCE, restore_best_weights=True)],
@@ -65,17 +65,16 @@ def fit(split: Split, steps_ahead: int, seed: int, ann: bool = False) -> Network
 
 
 def _limits(split: Split) -> Floats:
-    history, _ = split.for_fitting
+    history = split.before_gate
     low, high = np.nanmin(history.mean), np.nanmax(history.mean)
     return np.array([low, high if high > low else low + 1])
 
 
-def _examples(
-    history: Series, rows: Ints, steps_ahead: int, limits: Floats
-) -> tuple[Floats, Floats]:
-    rows = rows[rows + steps_ahead <= len(history)]
+def _examples(split: Split, start_s: int, end_s: int, steps_ahead: int) -> tuple[Floats, Floats]:
+    history = split.history
+    rows = np.arange(history.row_of(start_s), history.row_of(end_s) - steps_ahead + 1)
     offsets = np.append(np.arange(-paper.WINDOW, 0), steps_ahead - 1)
-    values = paper.scale(take(history.mean, rows[:, None] + offsets), limits)
+    values = paper.scale(take(history.mean, rows[:, None] + offsets), _limits(split))
     values = values[np.isfinite(values).all(axis=1)]
     if not len(values):
         raise ForesailError(f"The history has too few runs of {paper.WINDOW} known steps.")

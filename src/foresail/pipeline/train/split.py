@@ -6,8 +6,10 @@ from typing import Self
 import numpy as np
 
 from foresail.core.series import DAY_S, Ints, Series
+from foresail.errors import ForesailError
 
 SHARE = 0.15
+MIN_ROWS = 100
 LIMITS_S = (DAY_S // 2, 7 * DAY_S)
 
 
@@ -23,18 +25,24 @@ class Split:
         # Counted in known steps, so that an outage at the end cannot leave the gate empty.
         known = history.times[np.isfinite(history.mean)]
         held = max(1, round(len(known) * np.clip(SHARE * span_s, *LIMITS_S) / span_s))
-        return cls(history, int(known[-2 * held]), int(known[-held]))
+        split = cls(history, int(known[-2 * held]), int(known[-held]))
+        times = history.times[usable_rows(history, history.start_s)]
+        edges = [history.start_s, split.validation_s, split.gate_s, history.end_s]
+        if np.histogram(times, edges)[0].min() < MIN_ROWS:
+            raise ForesailError(
+                f"Fitting, validation and the gate each need {MIN_ROWS} known steps that follow a "
+                "known step, and this history has too few. Give more, or use a shorter step."
+            )
+        return split
 
     @property
-    def for_fitting(self) -> tuple[Series, Ints]:
-        return self._part(self.history.start_s, self.validation_s)
+    def before_gate(self) -> Series:
+        """All that a model may be fitted on. It is cut, so that no target looks past it."""
+        return self.history.between(self.history.start_s, self.gate_s)
 
-    @property
-    def for_validation(self) -> tuple[Series, Ints]:
-        return self._part(self.validation_s, self.gate_s)
 
-    def _part(self, start_s: int, end_s: int) -> tuple[Series, Ints]:
-        """History cut at the part's end, so no target looks past it, and its usable rows."""
-        history = self.history.between(self.history.start_s, end_s)
-        rows = np.arange(max(1, history.row_of(start_s)), len(history))
-        return history, rows[np.isfinite(history.mean[rows] + history.mean[rows - 1])]
+def usable_rows(history: Series, start_s: int) -> Ints:
+    """Known steps that follow a known step: no others are ever forecast and acted on."""
+    rows = np.arange(max(1, history.row_of(start_s)), len(history))
+    usable: Ints = rows[np.isfinite(history.mean[rows] + history.mean[rows - 1])]
+    return usable

@@ -1,0 +1,77 @@
+"""Imagined scalers that meet the real traffic, one for each pair of a guard and a caution."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from foresail.core.forecast import grid
+from foresail.core.series import DAY_S, Floats
+from foresail.core.settings import Settings
+
+# A caution c stands for the quantile with a tail of exp(-c), extrapolated past the model's own.
+CAUTIONS = np.geomspace(0.7, 30, 36)
+# A guard is a floor under the forecast, for bursts that nothing foretells: a share of the busy
+# level, or a margin over present demand.
+SHARES = np.array([0, 0.6, 0.8, 0.9, 1, 1.1, 1.2, 1.3, 1.4, 0, 0, 0, 0, 0, 0])[:, None]
+MARGINS = np.array([1, 1, 1, 1, 1, 1, 1, 1, 1, 1.04, 1.07, 1.1, 1.15, 1.2, 1.3])[:, None]
+ROUNDING = 0.3  # of a replica: a last one that would hardly be used is not worth ordering
+SLACK = 0.25  # of a replica, at least, between scaling out and scaling in
+RECORD_S, BUSY_S = 14 * DAY_S, 3 * DAY_S
+
+# Quantiles times this matrix give the level at each caution.
+_LEFT = (np.searchsorted(grid.CAUTIONS, CAUTIONS) - 1).clip(0, len(grid.CAUTIONS) - 2)
+_SHARE = (CAUTIONS - grid.CAUTIONS[_LEFT]) / np.diff(grid.CAUTIONS)[_LEFT]
+_BLEND = np.eye(len(grid.CAUTIONS))[:, [_LEFT, _LEFT + 1]]
+BLEND = _BLEND[:, 0] * (1 - _SHARE) + _BLEND[:, 1] * _SHARE
+
+
+class Levels(NamedTuple):
+    """In replicas, for each shadow."""
+
+    cover: Floats
+    scale_out_to: Floats
+    scale_in_to: Floats
+
+
+class Shadows:
+    """Demand is in replicas throughout. The sums fade, so that old traffic counts less."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        # A stopped replica takes a start-up to get back, so scaling in looks further ahead.
+        near = grid.horizon_index(settings.horizon)
+        self._horizons = [near, min(near + 2, len(grid.HORIZONS) - 1)]
+        shape = (len(SHARES), len(CAUTIONS))
+        self._orders = np.zeros((settings.horizon, *shape))  # a ring of the latest
+        self._cubes, self._squares = 0.0, 1e-18
+        self.steps = 0
+        self.demand = 1e-9
+        self.bill, self.overload = np.zeros(shape), np.zeros(shape)
+        self.variance = np.zeros(shape)  # of `overload`, were its misses a matter of luck
+
+    def step(self, need: float, peaks: Floats) -> Levels:
+        """Score the step that ended, and order for the one that begins."""
+        settings = self._settings
+        latest = self._orders[(self.steps - 1) % settings.horizon]
+        if self.steps >= settings.horizon:  # before that, no shadow has a replica ready
+            fade = 1 - settings.step_s / RECORD_S
+            missed = np.maximum(need - self._orders.min(axis=0), 0)
+            self.demand = fade * self.demand + need
+            self.bill = fade * self.bill + latest
+            self.overload = fade * self.overload + missed
+            self.variance = fade**2 * self.variance + missed * missed
+
+        fade = 1 - settings.step_s / BUSY_S
+        self._cubes = fade * self._cubes + need**3
+        self._squares = fade * self._squares + need**2 + 1e-18
+        guard = np.maximum(SHARES * (self._cubes / self._squares), MARGINS * need)
+        near, far = peaks[self._horizons] @ BLEND - ROUNDING
+        cover = np.maximum(near, guard)
+        out_to = np.ceil(cover - 1e-9)
+        in_to = np.maximum(np.ceil(np.maximum(far, guard + SLACK) + SLACK), out_to)
+
+        wanted = np.maximum(np.minimum(latest, in_to), out_to)
+        limited = np.minimum(np.maximum(wanted, settings.min_replicas), settings.max_replicas)
+        self._orders[self.steps % settings.horizon] = limited
+        self.steps += 1
+        return Levels(cover, out_to, in_to)

@@ -1,0 +1,154 @@
+"""One contract for every kind of model, each really trained."""
+
+from typing import get_args
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from foresail import modelfile
+from foresail.core.advisor import Advisor
+from foresail.core.forecast import Kind, Model, forecast, lstm
+from foresail.core.forecast import paper as served_paper
+from foresail.core.forecast.features import Features
+from foresail.core.series import DAY_S, Series
+from foresail.pipeline import contest
+from foresail.pipeline.train import lstm as training
+from foresail.pipeline.train import paper
+from foresail.pipeline.train.examples import examples
+from foresail.pipeline.train.split import Split
+from foresail.replay.run import Span, replay
+from foresail.times import parse_time
+from support import MONDAY, daily, service, settings
+from support.models import model_files
+from support.world import World
+
+TRAFFIC = daily(6)
+SPLIT = Split.of(TRAFFIC.between(MONDAY, MONDAY + 5 * DAY_S))
+ROWS = np.arange(5 * 1440, 6 * 1440)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    """Each kind as the scaler gets it: through its files."""
+    models = {}
+
+    def model(kind):
+        if kind not in models:
+            [best, *_] = contest.train(kind, SPLIT, settings(), 0, print)
+            models[kind] = modelfile.load(model_files(best.model)).model
+        return models[kind]
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(paper, "MAX_EPOCHS", 4)
+        yield model
+
+
+@pytest.fixture(params=get_args(Kind))
+def model(request, trained):
+    return trained(request.param)
+
+
+def test_the_forecast_is_near_the_truth_and_its_quantiles_are_in_order(model):
+    expected = forecast(model, TRAFFIC, ROWS, 2, "UTC")
+    assert np.median(np.abs(expected.median / TRAFFIC.mean[ROWS] - 1)) < 0.05
+    assert (np.diff(expected.peaks, axis=2) >= 0).all()
+    assert (TRAFFIC.mean[ROWS] <= expected.peaks[:, 0, -1]).mean() > 0.95
+
+
+def test_one_row_from_the_past_alone_equals_the_batch(model):
+    batch = forecast(model, TRAFFIC, ROWS, 6, "Europe/Berlin")
+    for row in ROWS[::240]:
+        past = TRAFFIC.between(MONDAY, TRAFFIC.time_of(row))
+        alone = forecast(model, past, np.array([row]), 6, "Europe/Berlin")
+        for one, many in zip(alone, batch, strict=True):
+            assert_allclose(one[0], many[row - ROWS[0]], rtol=1e-6)
+
+
+def test_idle_time_gaps_and_a_surge_give_bounded_forecasts(model):
+    rates = np.array([*[0] * 1500, 1e6, 0, np.nan, 3, *[np.nan] * 100, 5])
+    expected = forecast(model, Series.of(MONDAY, 60, rates), np.arange(1, 1606), 2, "UTC")
+    acted_on = expected.peaks[np.isfinite(rates)]
+    assert 0 <= acted_on.min() <= acted_on.max() <= 4e6
+    assert np.isnan(expected.median[-2])
+
+
+@pytest.mark.parametrize("kind", ["lstm", "arima", "none"])
+def test_the_live_scaler_and_a_replay_decide_alike(trained, configure, kind):
+    config = configure(services={"web": service(tick="60s", startup="5m", timezone="Asia/Tokyo")})
+    span = Span(config.service("web").settings, TRAFFIC, MONDAY + 5 * DAY_S)
+    replayed = replay(span, Advisor(span.settings, trained(kind), kind))
+
+    world = World(config, replicas=span.first_count, now_s=span.start_s)
+    world.scaler.loops["web"].use(trained(kind), kind, span.before)
+    world.replicas = replayed[0].after  # live, the first tick has yet to hear from the proxy
+    for rps in span.traffic.mean[:-1]:
+        world.run(60, rps)
+    assert world.counts == [decision.after for decision in replayed[1:]]
+    assert len(set(world.counts)) > 10
+
+
+def test_an_lstm_has_replicas_ready_for_a_daily_peak_and_no_model_has_not(trained):
+    span = Span(settings(startup_s=300), TRAFFIC, MONDAY + 5 * DAY_S)
+    with_lstm, without = (
+        span.judge(replay(span, Advisor(span.settings, trained(kind), kind)))
+        for kind in ("lstm", "none")
+    )
+    assert with_lstm.ready[12 * 60] >= 28 > with_lstm.ready[11 * 60]
+    assert with_lstm.bill < 0.9 * without.bill
+
+
+def test_a_daily_peak_is_expected_by_the_local_clock_after_summer_time_begins(trained):
+    week = daily(8, start_s=parse_time("2026-03-22"))
+    row = np.array([week.row_of(parse_time("2026-03-29T11:00Z"))])  # 13:00 in Berlin, as before
+    local, utc = (forecast(trained("lstm"), week, row, 1, z) for z in ("Europe/Berlin", "UTC"))
+    assert local.median[0] > 1.5 * utc.median[0]
+
+
+def test_absurd_weights_stay_within_the_bound(trained):
+    absurd = Model("lstm", {name: 1e200 * array for name, array in trained("lstm").arrays.items()})
+    with np.errstate(all="ignore"):
+        peaks = forecast(absurd, TRAFFIC, ROWS, 2, "UTC").peaks
+    assert 0 <= peaks.min() <= peaks.max() <= 8 * TRAFFIC.mean.max()
+
+
+def test_numpy_agrees_with_keras():
+    data = examples(SPLIT.before_gate, MONDAY, "UTC", {1: 1})
+    run = training.Training(training.RECIPES[0], data, seed=0)
+    run.fit(data, epochs=1)
+    seen = Features(TRAFFIC, ROWS, "UTC")
+    theirs = run.network([each.astype("float32") for each in seen.inputs()])
+    assert_allclose(lstm.rises(run.network.arrays(), seen), theirs, rtol=1e-3, atol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["paper-recursive", "paper-ann"])
+def test_numpy_agrees_with_keras_on_the_papers_networks(kind, monkeypatch):
+    monkeypatch.setattr(paper, "MAX_EPOCHS", 1)
+    network = paper.fit(SPLIT, 1, 0, ann=kind == "paper-ann")
+    model = paper.assemble(kind, SPLIT, {"next": network})
+    values = served_paper.scale(TRAFFIC.mean[990:1000], model.arrays["limits"]).tolist()
+    for _ in range(3):
+        values.append(float(network.keras_model(np.reshape(values[-10:], (1, 10, 1)))[0, 0]))
+    expected = forecast(model, TRAFFIC, np.array([1000]), 3, "UTC")
+    ours = served_paper.scale(np.append(expected.median, expected.ahead), model.arrays["limits"])
+    assert_allclose(ours, [values[10], values[12 if kind == "paper-recursive" else 10]], atol=1e-5)
+
+
+def test_arima_agrees_with_statsmodels():
+    from statsmodels.tsa.arima.model import ARIMA
+
+    [candidate] = contest.train("arima", SPLIT, settings(), 0, print)
+    fixed = ARIMA(TRAFFIC.mean[:1000], order=(4, 1, 0)).filter(
+        [*candidate.model.arrays["response"][0], 1]
+    )
+    expected = forecast(candidate.model, TRAFFIC, np.array([1000]), 5, "UTC")
+    assert_allclose([expected.median[0], expected.ahead[0]], fixed.forecast(5)[[0, 4]])
+
+
+@pytest.mark.parametrize("kind", ["lstm", "arima"])
+def test_a_service_that_never_had_a_request_trains_too(kind, monkeypatch):
+    monkeypatch.setattr(training, "RECIPES", [training.Recipe(4, 0.3, 1, 2, 50)])
+    idle = Series.of(MONDAY, 60, np.zeros(2 * 1440))
+    [best] = contest.train(kind, Split.of(idle), settings(), 0, print)
+    model = modelfile.load(model_files(best.model)).model
+    assert_array_equal(forecast(model, idle, np.array([2000]), 2, "UTC").peaks, 0)
