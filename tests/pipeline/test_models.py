@@ -65,6 +65,16 @@ def test_one_row_from_the_past_alone_equals_the_batch(model):
             assert_allclose(one[0], many[row - ROWS[0]], rtol=1e-6)
 
 
+@pytest.mark.parametrize("step_s", [5, 300, 3600])
+def test_no_feature_looks_ahead_at_any_step(step_s):
+    series = daily(3, step_s=step_s)
+    row = np.array([len(series) - 30])
+    past = series.between(MONDAY, series.time_of(row[0]))
+    whole, cut = (Features(each, row, "UTC").inputs() for each in (series, past))
+    for with_future, without in zip(whole, cut, strict=True):
+        assert_array_equal(with_future, without)
+
+
 def test_idle_time_gaps_and_a_surge_give_bounded_forecasts(model):
     rates = np.array([*[0] * 1500, 1e6, 0, np.nan, 3, *[np.nan] * 100, 5])
     expected = forecast(model, Series.of(MONDAY, 60, rates), np.arange(1, 1606), 2, "UTC")

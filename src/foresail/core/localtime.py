@@ -15,8 +15,9 @@ QUARTER_S = 900
 def days_earlier(times: Ints, days: Ints, zone: str) -> Ints:
     """For each time (rows) and count of days (columns), when the local clock read the same."""
     plain = times[:, None] - days * DAY_S
-    if zone == "UTC":
-        return plain
+    midnights = range(plain.min() // DAY_S * DAY_S - DAY_S, times.max() + DAY_S, DAY_S)
+    if len({_offset(midnight // QUARTER_S, zone) for midnight in midnights}) == 1:
+        return plain  # no change is near, as on most days
     local = plain + _offsets(times, zone)[:, None]
     # The first guess can land on the wrong side of a change; the second cannot.
     return local - _offsets(local - _offsets(plain, zone), zone)

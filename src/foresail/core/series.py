@@ -102,4 +102,6 @@ def take(values: Floats, rows: Ints) -> Floats:
     """`values[rows]`, unknown for rows before the start."""
     if not len(values):
         return np.full(rows.shape, np.nan)
-    return np.where(rows >= 0, values.take(rows, mode="clip"), np.nan)
+    taken = values.take(rows, mode="clip")
+    taken[rows < 0] = np.nan
+    return taken

@@ -5,7 +5,6 @@ import sqlite3
 from collections import deque
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
 import structlog
@@ -64,7 +63,7 @@ class Journal:
         self._pruned_s = min(clock(), newest_s or clock()) - DAY_S
 
     def add_step(self, service: str, step_s: int, step: Step) -> None:
-        self._add(ADD_STEP, asdict(step) | {"service": service, "step_s": step_s})
+        self._add(ADD_STEP, vars(step) | {"service": service, "step_s": step_s})
 
     def add_decision(self, service: str, decision: Decision) -> None:
         self._add(ADD_DECISION, {**decision.record, "service": service, "dry_run": self.dry_run})

@@ -1,8 +1,8 @@
 """The LSTM's forward pass.
 
-The network does not output the rise itself. It turns each candidate rise (a typical move, the gap to
-a recent top, what followed yesterday) up or down, and the forecast is their weighted sum. So a peak
-twice as high as any in training gets a forecast twice as high.
+The network does not output the rise itself. It turns each candidate rise (a typical move, the gap
+to a recent top, what followed yesterday) up or down, and the forecast is their weighted sum. So
+traffic twice as high as any in training gets a forecast twice as high.
 """
 
 from collections.abc import Mapping

@@ -25,8 +25,9 @@ def hourly(history: Series, rows: Ints) -> Floats:
 def _rises(history: Series, rows: Ints, then: Ints) -> Floats:
     """For each row and horizon: the median, mean and largest rise that followed `then`."""
     steps = then[..., None] + _PATH
-    # With long steps, what followed an hour ago would reach into the future.
-    path = take(history.mean, np.where(steps < rows[:, None, None], steps, -1))
+    path = take(history.mean, steps)
+    if history.step_s * HORIZONS[-1] > 3600:  # what followed an hour ago reaches into the future
+        path[steps >= rows[:, None, None]] = np.nan
     peaks = np.fmax.accumulate(np.fmax.reduceat(path, _SEGMENTS, axis=2), axis=2)
     rises = np.sort((peaks - path[..., :1]).swapaxes(1, 2))  # unknown ones last
     known = np.isfinite(rises)

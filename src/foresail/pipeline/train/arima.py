@@ -1,5 +1,7 @@
 """Fits ARIMA(4,1,0) with statsmodels."""
 
+import warnings
+
 import numpy as np
 from statsmodels.tsa.arima.model import ARIMA
 
@@ -33,5 +35,6 @@ def _coefficients(changes: Floats) -> Floats:
     if not changes.any():
         return np.zeros(arima.LAGS)
     # Burg's method takes milliseconds where maximum likelihood takes seconds, and is stable.
-    fitted = ARIMA(changes.cumsum(), order=ORDER).fit(method="burg", return_params=True)
+    with warnings.catch_warnings(action="ignore"):  # that it differences first, as it should
+        fitted = ARIMA(changes.cumsum(), order=ORDER).fit(method="burg", return_params=True)
     return np.nan_to_num(fitted[: arima.LAGS])  # type: ignore[no-any-return]

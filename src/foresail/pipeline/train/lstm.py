@@ -1,8 +1,11 @@
 """Trains the LSTM candidates with TensorFlow."""
 
 from dataclasses import asdict, dataclass
+from typing import Any
 
 import keras
+import numpy as np
+import tensorflow as tf
 
 from foresail.core.forecast import Model
 from foresail.pipeline import Say
@@ -57,29 +60,30 @@ class Training:
         self.curves: dict[str, list[float]] = {"loss": [], "val_loss": []}
         self.network = Network(recipe.units, data.rises[data.draw((5000,), seed)])
         updates = recipe.epochs * recipe.updates_an_epoch
-        optimizer = keras.optimizers.AdamW(
+        self._optimizer = keras.optimizers.AdamW(
             keras.optimizers.schedules.CosineDecay(recipe.learning_rate, updates),
             weight_decay=recipe.weight_decay,
             global_clipnorm=1.0,
         )
-        self.network.compile(optimizer, pinball, jit_compile=False, steps_per_execution=50)
+        self.network(data.at(np.arange(1))[0])  # creates the weights
+        self._optimizer.build(self.network.trainable_variables)
+        # Keras's own `fit` would trace the network anew at each call, which takes seconds.
+        self._update = tf.function(self._descend, autograph=False)
+
+    def _descend(self, inputs: Any, truth: Any) -> Any:
+        with tf.GradientTape() as tape:
+            loss = pinball(truth, self.network(inputs, training=True))
+        self._optimizer.apply(tape.gradient(loss, self.network.trainable_variables))
+        return loss
 
     def fit(self, data: Examples, epochs: int, validation: Examples | None = None) -> None:
-        recipe = self.recipe
-        shape = (epochs * recipe.updates_an_epoch, recipe.batch)
-        batches = data.draw(shape, self._seed + len(self.curves["loss"]))
-        held_out = validation.at(validation.draw((VALIDATION_ROWS,), 0)) if validation else None
-        log = self.network.fit(
-            (data.at(rows) for rows in batches),
-            validation_data=held_out,
-            validation_batch_size=VALIDATION_ROWS,
-            epochs=epochs,
-            steps_per_epoch=recipe.updates_an_epoch,
-            shuffle=False,
-            verbose=0,
-        )
-        for name, values in log.history.items():
-            self.curves[name] += values
+        shape = (epochs, self.recipe.updates_an_epoch, self.recipe.batch)
+        for batches in data.draw(shape, self._seed + len(self.curves["loss"])):
+            losses = [self._update(*data.at(rows)) for rows in batches]
+            self.curves["loss"].append(float(np.mean(losses)))
+            if validation:
+                inputs, truth = validation.at(validation.draw((VALIDATION_ROWS,), 0))
+                self.curves["val_loss"].append(float(pinball(truth, self.network(inputs))))
 
     def candidate(self) -> Candidate:
         model = Model("lstm", self.network.arrays())

@@ -21,7 +21,8 @@ EMPHASIS *= 10 / EMPHASIS.sum()
 class Network(keras.Model):  # type: ignore[misc]
     def __init__(self, units: int, sample_rises: Singles) -> None:
         super().__init__()
-        self._shape = horizons, tails, candidates = (*PRIOR.shape, sample_rises.shape[2])
+        horizons, tails, candidates = len(HORIZONS), len(TAILS), sample_rises.shape[2]
+        self._shape = horizons, tails, candidates
         self.lstm = layers.LSTM(units, unroll=True)
         self.dropout = layers.Dropout(DROPOUT)
         self.hidden = layers.Dense(HIDDEN, "tanh")
@@ -57,4 +58,4 @@ def pinball(truth: Any, quantiles: Any) -> Any:
     tails = TAILS.astype(np.float32)
     error = ops.where(ops.isnan(truth), 0.0, truth - quantiles)
     losses = ops.maximum(error * (1 - tails), -error * tails)
-    return ops.sum(losses * EMPHASIS.astype(np.float32), axis=(1, 2))
+    return ops.mean(ops.sum(losses * EMPHASIS.astype(np.float32), axis=(1, 2)))
