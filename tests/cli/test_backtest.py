@@ -54,6 +54,13 @@ def test_no_decision_depends_on_later_traffic_or_on_chance(tmp_path):
     assert not before[decided][:102].equals(after[decided][:102])
 
 
+def test_hourly_rows_too_few_to_train_on_are_scaled_reactively(tmp_path):
+    out = backtest(write_trace(tmp_path / "hours.csv", daily(7, step_s=3600)))
+    summary = json.loads((out / "summary.json").read_text())
+    assert (summary["model"], summary["settings"]["step_s"]) == ("no model", 3600)
+    assert "has too few" in summary["model_note"]
+
+
 def test_a_miss_is_called_a_miss(tmp_path):
     trace = write_trace(tmp_path / "a.csv", daily(1, start_s=MONDAY - DAY_S))
     summary = json.loads((backtest(trace, "--max-replicas", 5) / "summary.json").read_text())

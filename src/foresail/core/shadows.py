@@ -15,7 +15,8 @@ CAUTIONS = np.geomspace(0.7, 30, 36)
 SHARES = np.array([0, 0.6, 0.8, 0.9, 1, 1.1, 1.2, 1.3, 1.4, 0, 0, 0, 0, 0, 0])[:, None]
 MARGINS = np.array([1, 1, 1, 1, 1, 1, 1, 1, 1, 1.04, 1.07, 1.1, 1.15, 1.2, 1.3])[:, None]
 ROUNDING = 0.3  # of a replica: a last one that would hardly be used is not worth ordering
-SLACK = 0.25  # of a replica, at least, between scaling out and scaling in
+# Between scaling out and scaling in: a part of a replica, and a factor for large services.
+SLACK, STICKINESS = 0.25, 1.02
 RECORD_S, BUSY_S = 14 * DAY_S, 3 * DAY_S
 
 # Quantiles times this matrix give the level at each caution.
@@ -68,7 +69,8 @@ class Shadows:
         near, far = peaks[self._horizons] @ BLEND - ROUNDING
         cover = np.maximum(near, guard)
         out_to = np.ceil(cover - 1e-9)
-        in_to = np.maximum(np.ceil(np.maximum(far, guard + SLACK) + SLACK), out_to)
+        keep = np.maximum(STICKINESS * far, STICKINESS * guard + SLACK) + SLACK
+        in_to = np.maximum(np.ceil(keep), out_to)
 
         wanted = np.maximum(np.minimum(latest, in_to), out_to)
         limited = np.minimum(np.maximum(wanted, settings.min_replicas), settings.max_replicas)

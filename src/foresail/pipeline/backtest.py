@@ -11,7 +11,7 @@ from foresail.core.advisor import Advisor
 from foresail.core.forecast import NO_MODEL, Choice, Model
 from foresail.core.series import Series
 from foresail.core.settings import Settings
-from foresail.errors import ForesailError
+from foresail.errors import ForesailError, NothingToDo
 from foresail.pipeline import Say, contest, validate
 from foresail.pipeline.history import to_series
 from foresail.pipeline.ingest.csvfile import NoZoneError
@@ -69,11 +69,17 @@ def _choose(
     asked = "The model was chosen with --model."
     if kind == "none":
         return NO_MODEL, asked
-    if found := validate.failures(validate.check_span(history)):
+    try:
+        if found := validate.failures(validate.check_span(history)):
+            raise NothingToDo(found)
+        split = Split.of(history)
+    except NothingToDo as why:
         if kind != "auto":
-            raise ForesailError(f"The steps before the test span cannot be trained on. {found}")
-        return NO_MODEL, f"Nothing was trained on the steps before the test span. {found}"
+            raise ForesailError(
+                f"The steps before the test span cannot be trained on. {why}"
+            ) from None
+        return NO_MODEL, f"Nothing was trained on the steps before the test span. {why}"
     if kind != "auto":
-        return contest.train(kind, Split.of(history), settings, seed, say)[0].model, asked
-    result = contest.hold_contest(history, settings, seed, say)
+        return contest.train(kind, split, settings, seed, say)[0].model, asked
+    result = contest.hold_contest(split, settings, seed, say)
     return result.challenger.model, f"At the gate, {result.verdict.sentence}"

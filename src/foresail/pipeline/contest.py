@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from foresail.core.forecast import Choice, Kind, Model
-from foresail.core.series import Series
 from foresail.core.settings import Settings
 from foresail.modelfile import label
 from foresail.pipeline import Say, gate
@@ -43,19 +42,18 @@ def train(kind: Kind, split: Split, settings: Settings, seed: int, say: Say) -> 
 
 
 def hold_contest(
-    history: Series,
+    split: Split,
     settings: Settings,
     seed: int,
     say: Say,
     choice: Choice = "auto",
     production: Model | None = None,
 ) -> Contest:
-    split = Split.of(history)
     kinds: list[Kind] = ["lstm", "arima", "none"] if choice == "auto" else [choice]
     trained = [train(kind, split, settings, seed, say) for kind in kinds]
     say(f"Replaying the finalists from {iso(split.gate_s)} on.")
     verdict = gate.judge(
-        Span(settings, history, split.gate_s),
+        Span(settings, split.history, split.gate_s),
         {best.name: best.model for best, *_ in trained},
         # Production has no claim to stay when it is not of the kind asked for.
         production if production and choice in ("auto", production.kind) else None,

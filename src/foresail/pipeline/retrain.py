@@ -12,6 +12,7 @@ from foresail.pipeline.history import History, to_series
 from foresail.pipeline.registry.aliases import TRAINED_ON, RegisteredModel, Standing
 from foresail.pipeline.registry.versions import Publisher, data_hash
 from foresail.pipeline.train.candidate import REACTIVE
+from foresail.pipeline.train.split import Split
 from foresail.times import iso, length
 
 DEFAULT_SPAN_S = 90 * DAY_S
@@ -39,7 +40,7 @@ def retrain(
         checks = _validated(history, span)
         production = _production(model, before, say)
         serving = production.model if production else None
-        contest = hold_contest(span, settings, seed, say, service.model, serving)
+        contest = hold_contest(Split.of(span), settings, seed, say, service.model, serving)
 
         def reason_to_hold() -> str | None:
             return _reason_to_hold(contest, production, before, model.standing(), service.promotion)

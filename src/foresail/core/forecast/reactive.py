@@ -8,11 +8,11 @@ from foresail.core.series import Floats
 
 
 def rises(arrays: Mapping[str, Floats], seen: Features) -> Floats:
-    # Part of the headroom follows the level, as calm traffic can still jump.
-    headroom = (0.7 + 0.012 * seen.last / seen.scale)[..., None] * PRIOR
-    # Halfway to the mean of four steps, so that noise does not start and stop replicas.
-    smoothing = (seen.recent.levels[:, 1:2] - seen.last) / seen.scale / 2
-    expected: Floats = headroom + smoothing[..., None]
+    # Part of the headroom follows the hour's jumps, and part the level: calm traffic can jump too.
+    size = 0.5 * seen.scale + 0.15 * seen.recent.jumps[:, :1] + 0.012 * seen.last
+    # Most of the way to the mean of ten steps, so that noise does not start and stop replicas.
+    smoothing = 0.7 * (seen.recent.levels[:, 2:3] - seen.last)
+    expected: Floats = (size[..., None] * PRIOR + smoothing[..., None]) / seen.scale[..., None]
     expected[:, 0, 0] = 0  # the median for the next step is the last value
     return expected
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from foresail.core.series import DAY_S, Ints, Series
-from foresail.errors import ForesailError
+from foresail.errors import NothingToDo
 
 SHARE = 0.15
 MIN_ROWS = 100
@@ -29,7 +29,7 @@ class Split:
         times = history.times[usable_rows(history, history.start_s)]
         edges = [history.start_s, split.validation_s, split.gate_s, history.end_s]
         if np.histogram(times, edges)[0].min() < MIN_ROWS:
-            raise ForesailError(
+            raise NothingToDo(
                 f"Fitting, validation and the gate each need {MIN_ROWS} known steps that follow a "
                 "known step, and this history has too few. Give more, or use a shorter step."
             )
