@@ -30,6 +30,11 @@ def test_yesterday_follows_the_local_clock_across_both_changes():
     assert day_before("2026-03-30T01:30+02:00") == "2026-03-29T00:30:00Z"
 
 
+def test_the_peaks_of_a_quiet_night_do_not_multiply_the_morning():
+    means, peaks = np.array([*[1 / 60] * 40, 500.0]), np.array([*[0.1] * 40, 550.0])
+    assert peak_to_mean(Series(0, 60, means, peaks), np.array([40, 41])).tolist() == [6, 1.1]
+
+
 def test_the_usual_peak_ignores_one_odd_step_and_is_one_when_unknown():
     measured = Series(0, 60, np.array([10, 10, 1, 0, 10.0]), np.array([12, 12, 6, 0, 12.0]))
     assert peak_to_mean(measured, np.array([0, 5])).tolist() == [1, 1.2]

@@ -4,7 +4,8 @@ from importlib.resources import files
 
 
 def script() -> str:
-    return "\n".join(map(_read, ("uplot/uPlot.iife.min.js", "timeline.js")))
+    notice = f"/* uPlot\n{_read('uplot/LICENSE')}*/"
+    return "\n".join([notice, _read("uplot/uPlot.iife.min.js"), _read("timeline.js")])
 
 
 def style() -> str:

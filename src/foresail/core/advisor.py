@@ -67,10 +67,12 @@ def memory_s(step_s: int) -> int:
 def peak_to_mean(history: Series, rows: Ints) -> Floats:
     """How far short peaks have lately stood above their step's mean; 1 when unknown."""
     earlier = rows[:, None] - np.arange(1, BURST_STEPS + 1)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        ratios = take(history.peak, earlier) / take(history.mean, earlier)
-    # The median, because one step in which traffic began would dominate a mean.
-    ratios.sort(axis=1)
-    middle = (np.isfinite(ratios).sum(axis=1) - 1) // 2
-    usual: Floats = ratios[np.arange(len(rows)), middle]
-    return np.fmax(usual, 1.0)
+    means, peaks = take(history.mean, earlier), take(history.peak, earlier)
+    weights = np.where((means > 0) & (peaks > 0), means, 0)
+    ratios = np.divide(peaks, means, out=np.ones_like(means), where=weights > 0)
+    # The median request's ratio. A quiet minute with one request has a ratio of 6, and so has one
+    # in which traffic began: neither says anything about the busy minutes that follow.
+    each, order = np.arange(len(rows)), ratios.argsort(axis=1)
+    below = weights[each[:, None], order].cumsum(axis=1)
+    usual: Floats = ratios[each, order[each, (below >= below[:, -1:] / 2).argmax(axis=1)]]
+    return np.maximum(usual, 1.0)

@@ -44,11 +44,12 @@ log = structlog.get_logger()
 
 
 class Journal:
-    """Ticks only queue rows; `flush` is the one writer."""
+    """Ticks only queue rows; `flush` is the one writer, of the log too."""
 
     def __init__(self, path: Path, clock: Clock, dry_run: bool = False) -> None:
         self._path, self._clock, self.dry_run = path, clock, dry_run
         self._waiting: deque[tuple[str, dict[str, object]]] = deque()
+        self._unlogged: deque[tuple[str, Decision]] = deque(maxlen=MAX_WAITING)
         with self._open() as db:
             version = db.execute("PRAGMA user_version").fetchone()[0]
             if version == 0:
@@ -67,14 +68,7 @@ class Journal:
 
     def add_decision(self, service: str, decision: Decision) -> None:
         self._add(ADD_DECISION, {**decision.record, "service": service, "dry_run": self.dry_run})
-        log.info(
-            decision.sentence,
-            service=service,
-            reason=decision.reason.value,
-            demand_rps=round(decision.demand_rps, 3),
-            forecast_rps=round(decision.outlook.forecast_rps, 3),
-            **({"dry_run": True} if self.dry_run else {}),
-        )
+        self._unlogged.append((service, decision))
 
     def _add(self, statement: str, row: dict[str, object]) -> None:
         if len(self._waiting) < MAX_WAITING:
@@ -82,6 +76,8 @@ class Journal:
 
     def flush(self) -> None:
         """Rows stay queued until they are committed, so a passing fault loses none."""
+        while self._unlogged:
+            self._log(*self._unlogged.popleft())
         rows = self._waiting.copy()
         if not rows:
             return
@@ -95,6 +91,16 @@ class Journal:
                 self._pruned_s = now_s
         for _ in rows:
             self._waiting.popleft()
+
+    def _log(self, service: str, decision: Decision) -> None:
+        log.info(
+            decision.sentence,
+            service=service,
+            reason=decision.reason.value,
+            demand_rps=round(decision.demand_rps, 3),
+            forecast_rps=round(decision.outlook.forecast_rps, 3),
+            **({"dry_run": True} if self.dry_run else {}),
+        )
 
     def steps(self, service: str, step_s: int, since_s: int, limit: int = -1) -> list[Step]:
         with self._open() as db:

@@ -4,7 +4,7 @@ import math
 from collections import deque
 from collections.abc import Callable
 
-from foresail.core.advisor import Advisor, memory_s
+from foresail.core.advisor import WARM_UP_STEPS, Advisor, memory_s
 from foresail.core.decision import Decision, Observation
 from foresail.core.forecast import NO_MODEL, Model
 from foresail.core.plan import State, plan
@@ -47,8 +47,8 @@ class ServiceLoop:
         """Calibrate a model in the caller's thread, and have the next tick switch to it."""
         advisor = Advisor(self.settings, model, name)
         history = self._history.filled_from(seed)
-        if seed.end_s <= history.start_s:
-            # Too old to be context, but it still shows how far to trust the model.
+        if seed.end_s <= history.end_s - WARM_UP_STEPS * history.step_s:
+            # Older than a warm-up looks, but it still shows how far to trust the model.
             advisor.warm_up(seed)
         outlook = advisor.warm_up(history)
 
