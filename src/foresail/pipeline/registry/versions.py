@@ -101,9 +101,7 @@ class Publisher:
             client.create_registered_model(name, description=ABOUT)
         if experiment := client.get_experiment_by_name(name):
             return str(experiment.experiment_id)
-        # Without the tag, MLflow's UI opens its pages for language models.
-        kind = {"mlflow.experimentKind": "custom_model_development"}
-        return str(client.create_experiment(name, tags=kind))
+        return str(client.create_experiment(name))
 
     @cached_property
     def _facts(self) -> dict[str, object]:
