@@ -13,8 +13,16 @@ ROOT = Path(__file__).parents[2]
 UV = ROOT / ".uv" / "bin" / "uv"
 
 
-def install(folder, requirement):
-    subprocess.run([UV, "venv", "-q", "--python", sys.executable, "env"], cwd=folder, check=True)
+def newest_python():
+    """A newer Python resolves to newer libraries, which is where an unlocked install breaks."""
+    found = subprocess.run(
+        [UV, "python", "find", "--system", "3.13"], capture_output=True, text=True
+    )
+    return found.stdout.strip() or sys.executable
+
+
+def install(folder, requirement, python=sys.executable):
+    subprocess.run([UV, "venv", "-q", "--python", python, "env"], cwd=folder, check=True)
     command = [UV, "pip", "install", "-q", "--compile-bytecode", "--python", "env", requirement]
     subprocess.run(command, cwd=folder, check=True)
     return folder / "env" / "bin"
@@ -30,7 +38,10 @@ def wheel(tmp_path_factory):
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_demo_runs(tmp_path, wheel, source):
     url = {"wheel": wheel.as_uri(), "git": f"git+{ROOT.as_uri()}"}[source]
-    with Demo([install(tmp_path, f"foresail[all] @ {url}") / "foresail", "demo"], tmp_path) as demo:
+    python = newest_python() if source == "git" else sys.executable
+    with Demo(
+        [install(tmp_path, f"foresail[all] @ {url}", python) / "foresail", "demo"], tmp_path
+    ) as demo:
         said = demo.finish()
         assert (demo.process.returncode, demo.left_behind()) == (0, []), said
         assert "Foresail held 99.9%" in said
