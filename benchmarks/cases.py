@@ -14,11 +14,10 @@ import numpy as np
 import pandas as pd
 
 from foresail.core.settings import Settings
-from foresail.pipeline.backtest import read_trace
+from foresail.pipeline.backtest import TEST_SHARE, read_trace
 from foresail.replay.run import Span
 from foresail.times import iso
 
-TRAIN_SHARE = 0.7
 MEAN_NEED = 20
 
 
@@ -39,7 +38,7 @@ def case(
 ) -> Span:
     """Test on the last 30%, with a replica sized so that `mean_need` are needed on average."""
     trace = read_trace([path], None, step_s, print)
-    first = int(len(trace) * TRAIN_SHARE)
+    first = int(len(trace) * (1 - TEST_SHARE))
     replica_rps = float(f"{np.nanmean(trace.mean[first:]) / mean_need:.3g}")
     settings = Settings(replica_rps, startup_s, max_replicas=1000, step_s=trace.step_s)
     return Span(replace(settings, **changes), trace, trace.time_of(first))

@@ -35,7 +35,7 @@ def read_trace(files: Sequence[Path], zone: str | None, step_s: int | None, say:
                 say(f"{path} has times without a zone: reading them as UTC. See --timezone.")
                 more, step_s = read_steps(path, "UTC", step_s)
             if len(rows):
-                refuse_conflicts(more, rows, "an earlier file", "Give one service's files.")
+                refuse_conflicts(more, rows, "Give one service's files.")
         except ForesailError as error:
             raise ForesailError(f"{path}: {error}") from None
         rows = pd.concat([rows, more])

@@ -24,12 +24,12 @@ def read_steps(path: Path, zone: str | None, step_s: int | None) -> tuple[pd.Dat
     return to_steps(counts, step_s)
 
 
-def refuse_conflicts(new: pd.DataFrame, old: pd.DataFrame, old_name: str, advice: str) -> None:
+def refuse_conflicts(new: pd.DataFrame, old: pd.DataFrame, advice: str) -> None:
     ours, theirs = new["mean_rps"].align(old["mean_rps"], join="inner")
     if len(differing := ours.index[~np.isclose(ours, theirs, rtol=1e-9, atol=0)]):
         first_s = differing[0]
         raise ForesailError(
-            f"It conflicts with {old_name} in {len(differing):,} of its steps, first at "
+            f"It conflicts with an earlier file in {len(differing):,} of its steps, first at "
             f"{iso(first_s)} ({ours[first_s]:.6g} against {theirs[first_s]:.6g} req/s). {advice}"
         )
 
@@ -43,13 +43,11 @@ def ingest_file(history: History, path: Path, zone: str | None, replace: bool = 
     except ForesailError as error:
         raise _set_aside(history, path, error) from None
     with history.locked():
-        stored = history.rows(first_s, end_s)
         if not replace:
+            stored = history.rows(first_s, end_s)
+            advice = "If this file is the right one, ingest it with --replace."
             try:
-                advice = "If this file is the right one, ingest it with --replace."
-                refuse_conflicts(
-                    rows, stored[stored["source"] == "file"], "an earlier file", advice
-                )
+                refuse_conflicts(rows, stored[stored["source"] == "file"], advice)
             except ForesailError as error:
                 raise _set_aside(history, path, error) from None
         changed = history.merge(rows)
