@@ -39,19 +39,22 @@ def live(folder: Path) -> dict[str, dict[str, object]]:
     settings, trace = config.service("web").settings, generated(31, 60)
     span = Span(settings, trace, trace.end_s - DAY_S)
     [best, *_] = contest.train("lstm", Split.of(span.before), settings, 0, lambda _: None)
-    service = SimulatedService(span, "web")
+    service = SimulatedService(span, "frontend web")
     scaler = Scaler(
-        config, lambda: service.now_s, source_for=lambda _: service, target_for=lambda _: service
+        config,
+        lambda: service.now_s,
+        source_for=lambda _: service,
+        target_for=lambda _: (service, None),
     )
-    loop = scaler.loops["web"]
-    loop.use(best.model, "LSTM", span.before)
+    web = scaler.services["web"]
+    web.loop.forecaster.use(best.model, "LSTM", span.before)
     spent: dict[bool, list[int]] = {True: [], False: []}
     for rps in np.repeat(span.traffic.mean, 30).tolist():
         service.advance(2, rps)
-        for job in (*scaler.polls, *scaler.syncs):
+        for job in (*web.polls, web.sync):
             job.run_once()
         began = time.thread_time_ns()
-        loop.tick()
+        web.loop.tick()
         spent[service.now_s % 60 == 0].append(time.thread_time_ns() - began)
     return {
         name: {

@@ -23,6 +23,7 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 
+from foresail import addresses, variables
 from foresail.core.forecast import Choice
 from foresail.core.settings import PolicyName, Settings
 from foresail.errors import ForesailError
@@ -65,7 +66,8 @@ class Section(BaseModel):
 
 class Haproxy(Section):
     url: list[HttpUrl] = Field(min_length=1)
-    frontend: str
+    frontend: str | None = None
+    backend: str | None = None
 
     @field_validator("url", mode="before")
     @classmethod
@@ -81,6 +83,20 @@ class Haproxy(Section):
             raise ValueError("in a password, write / as %2F, ? as %3F and # as %23")
         return urls
 
+    @model_validator(mode="after")
+    def _names_one(self) -> Self:
+        if not self.frontend and not self.backend:
+            raise ValueError("name the service's `frontend`, or its `backend` if sites share one")
+        return self
+
+    @property
+    def counted(self) -> str:
+        return f"frontend {self.frontend}" if self.frontend else self.timed
+
+    @property
+    def timed(self) -> str:
+        return f"backend {self.backend or self.frontend}"
+
 
 class Demand(Section):
     haproxy: Haproxy
@@ -90,8 +106,20 @@ class Swarm(Section):
     service: Name
 
 
+class Compose(Section):
+    project: Name
+    service: Name
+
+
 class Target(Section):
-    swarm: Swarm
+    swarm: Swarm | None = None
+    docker: Compose | None = None
+
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        if bool(self.swarm) == bool(self.docker):
+            raise ValueError("give either `swarm` or `docker`")
+        return self
 
 
 class Replicas(Section):
@@ -142,6 +170,7 @@ class Config(Section):
     listen: str = "127.0.0.1:9470"
     scaler: ServerUrl | None = None
     token: SecretStr | None = None
+    agents: str | None = None
     history: Path = Field(default=Path("foresail-history"), validate_default=True)
     services: dict[Name, Service] = Field(min_length=1)
 
@@ -153,13 +182,12 @@ class Config(Section):
         # Airflow runs tasks from a folder of its own, and must find the same history.
         return Path(info.context or ".") / os.path.expanduser(folder)  # noqa: PTH111 - cannot raise
 
-    @field_validator("listen")
+    @field_validator("listen", "agents")
     @classmethod
-    def _host_and_port(cls, listen: str) -> str:
-        match = re.fullmatch(r"[\w.-]+:(\d+)", listen)
-        if not match or int(match[1]) > 65535:
-            raise ValueError("write a host and a port, such as 127.0.0.1:9470")
-        return listen
+    def _host_and_port(cls, address: str | None) -> str | None:
+        if address is not None:
+            addresses.parse(address)
+        return address
 
     @field_validator("token")
     @classmethod
@@ -181,14 +209,21 @@ class Config(Section):
 
     @model_validator(mode="after")
     def _closed_by_default(self) -> Self:
-        if not self.token and not re.fullmatch(r"localhost|127(\.\d+){3}", self.address[0]):
+        if not self.token and not addresses.is_loopback(self.address):
             raise ValueError(f"{self.listen} is not loopback, so it needs a `token`")
         return self
 
     @property
-    def address(self) -> tuple[str, int]:
-        host, port = self.listen.split(":")
-        return host, int(port)
+    def address(self) -> addresses.Address:
+        return addresses.parse(self.listen)
+
+    @property
+    def agents_address(self) -> addresses.Address | None:
+        return addresses.parse(self.agents) if self.agents else None
+
+    @property
+    def secret(self) -> str | None:
+        return self.token.get_secret_value() if self.token else None
 
     @property
     def scaler_url(self) -> str:
@@ -254,11 +289,15 @@ def _expand(node: Any, path: Path, document: Any, keys: tuple[str | int, ...]) -
     if re.search(r"\$\{(?!\w+\})", node):
         raise ForesailError(f"{_where(path, document, keys)}: a variable is written ${{NAME}}")
     try:
-        return re.sub(r"\$\{(\w+)\}", lambda match: os.environ[match[1]], node)
-    except KeyError as unset:
-        raise ForesailError(
-            f"{_where(path, document, keys)}: the environment variable {unset.args[0]} is not set"
-        ) from None
+        return re.sub(r"\$\{(\w+)\}", _variable, node)
+    except ValueError as error:
+        raise ForesailError(f"{_where(path, document, keys)}: {error}") from None
+
+
+def _variable(match: re.Match[str]) -> str:
+    if (value := variables.read(match[1])) is None:
+        raise ValueError(f"the environment variable {match[1]} is not set")
+    return value
 
 
 def _where(path: Path, document: Any, keys: Sequence[str | int]) -> str:

@@ -11,6 +11,7 @@ import numpy as np
 from pydantic import BaseModel, ValidationError
 
 from foresail.core.forecast import Kind, Model, forecast
+from foresail.core.forecast.sanity import absurd
 from foresail.core.series import Floats, Series
 from foresail.errors import ForesailError
 
@@ -19,6 +20,10 @@ MANIFEST, ARRAYS = FILES = ("model.json", "arrays.npz")
 # Where MLflow's model layout keeps the two files.
 FOLDER = "data/foresail"
 MAX_BYTES = 32_000_000
+
+
+class UnusableError(ForesailError):
+    """The files are no model that can serve, and trying again will not change that."""
 
 
 class Manifest(BaseModel):
@@ -64,9 +69,9 @@ def load(files: dict[str, bytes], step_s: int | None = None) -> Bundle:
     """Open a model, for a service with this step if one is given, or say why it is unusable."""
     manifest = _manifest(files[MANIFEST])
     if step_s not in (None, manifest.step_s):
-        raise ForesailError(f"the model is for a step of {manifest.step_s} s, not {step_s} s")
+        raise UnusableError(f"the model is for a step of {manifest.step_s} s, not {step_s} s")
     if hashlib.sha256(files[ARRAYS]).hexdigest() != manifest.sha256:
-        raise ForesailError(f"{ARRAYS} does not match its checksum")
+        raise UnusableError(f"{ARRAYS} does not match its checksum")
     try:
         arrays = _arrays(files[ARRAYS])
         mean, peak = arrays.pop("seed")
@@ -74,9 +79,11 @@ def load(files: dict[str, bytes], step_s: int | None = None) -> Bundle:
         model = Model(manifest.kind, arrays)
         forecast(model, seed, np.array([len(seed)]), 1, manifest.timezone)
     except (ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise ForesailError(f"{ARRAYS} holds no working {manifest.kind} model: {error}") from None
+        raise UnusableError(f"{ARRAYS} holds no working {manifest.kind} model: {error}") from None
     if not all(np.isfinite(array).all() for array in arrays.values()):
-        raise ForesailError("the model has weights that are not finite")
+        raise UnusableError("the model has weights that are not finite")
+    if (np.isinf(mean) | (mean < 0)).any() or absurd(model, seed, manifest.timezone):
+        raise UnusableError("its forecasts are absurd on the history that it carries")
     return Bundle(model, seed, manifest.timezone, manifest.fitted_until_s)
 
 
@@ -84,17 +91,17 @@ def _manifest(text: bytes) -> Manifest:
     try:
         fields = json.loads(text)
         if fields["format"] != FORMAT:
-            raise ForesailError(
+            raise UnusableError(
                 f"the model has format {fields['format']} and this Foresail reads {FORMAT}; upgrade"
             )
         return Manifest.model_validate(fields)
     except (ValueError, KeyError, TypeError, ValidationError):
-        raise ForesailError(f"{MANIFEST} is not a Foresail model's manifest") from None
+        raise UnusableError(f"{MANIFEST} is not a Foresail model's manifest") from None
 
 
 def _arrays(packed: bytes) -> dict[str, Floats]:
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
-            raise ForesailError(f"{ARRAYS} unpacks to over {MAX_BYTES:,} bytes")
+            raise UnusableError(f"{ARRAYS} unpacks to over {MAX_BYTES:,} bytes")
     with np.load(io.BytesIO(packed), allow_pickle=False) as arrays:
         return {name: arrays[name].astype(float) for name in arrays.files}

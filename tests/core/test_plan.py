@@ -4,11 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from foresail.core.decision import Observation, Outlook, Reason
+from foresail.core.decision import Observation, Outlook
 from foresail.core.plan import State, plan
 from foresail.core.policies.foresail import Foresail
 from foresail.core.policies.hpa import Hpa
 from foresail.core.policies.paper import Paper
+from foresail.core.reasons import Reason
 from support import settings
 
 LIMITS = settings(min_replicas=2, max_replicas=20)

@@ -3,14 +3,14 @@ from numpy.testing import assert_array_equal
 
 from foresail.core.advisor import peak_to_mean
 from foresail.core.localtime import days_earlier
-from foresail.core.series import Series, Step
+from foresail.core.series import Series
 from foresail.times import iso, parse_time
 
 NAN = np.nan
 
 
 def test_a_step_without_a_row_is_unknown_and_a_zero_is_zero():
-    series = Series.from_steps(60, [Step(180, 0), Step(60, 2)])
+    series = Series.from_rows(60, np.array([180, 60]), [0, 2], [0, 2])
     assert_array_equal(series.between(0, 300).mean, [NAN, 2, NAN, 0, NAN])
     assert_array_equal(series.between(0, 300).trimmed().times, [60, 120, 180])
 

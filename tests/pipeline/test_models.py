@@ -90,7 +90,7 @@ def test_the_live_scaler_and_a_replay_decide_alike(trained, configure, kind):
     replayed = replay(span, Advisor(span.settings, trained(kind), kind))
 
     world = World(config, replicas=span.first_count, now_s=span.start_s)
-    world.scaler.loops["web"].use(trained(kind), kind, span.before)
+    world.web.loop.forecaster.use(trained(kind), kind, span.before)
     world.replicas = replayed[0].after  # live, the first tick has yet to hear from the proxy
     for rps in span.traffic.mean[:-1]:
         world.run(60, rps)

@@ -4,7 +4,8 @@ import shutil
 import pytest
 from playwright.sync_api import sync_playwright
 
-from foresail.core.decision import Decision, Outlook, Reason
+from foresail.core.decision import Decision, Outlook
+from foresail.core.reasons import Reason
 from foresail.core.series import Series
 from foresail.pipeline.report import Report, write_report
 from foresail.replay.run import Span

@@ -6,8 +6,9 @@ from contextlib import closing
 
 import pytest
 
-from foresail.core.decision import Reason
+from foresail.core.reasons import Reason
 from foresail.scaler.app import Scaler
+from foresail.scaler.monitor import Counters
 from support import eventually, service
 from support.world import World
 
@@ -60,6 +61,7 @@ def test_silent_proxies_never_lower_the_count_and_leave_the_steps_unknown(world,
 def test_one_of_two_proxies_still_gives_a_lower_bound(world):
     world.run(120, rps=20)
     next(iter(world.proxies.values())).up = False
+    world.run(10, rps=20)
     world.run(20, rps=1200)
     assert world.replicas == 60
 
@@ -86,8 +88,7 @@ def test_a_rollout_and_a_count_of_zero_are_left_alone(world):
 
 def test_demand_is_still_recorded_while_docker_is_down(world):
     world.swarm_up = False
-    assert world.run(120, rps=30) is None
-    assert world.scaler.syncs[0].trouble == "Docker is down"
+    assert world.run(120, rps=30).sentence == "Not scaling: Docker is down (no model)."
     assert query(world, "SELECT mean_rps FROM steps") == [(30,), (30,)]
 
 
@@ -109,7 +110,7 @@ def test_a_slow_reply_is_not_mistaken_for_a_surge(configure):
     [proxy] = world.proxies.values()
 
     def slow_read():
-        totals = {"web": proxy.total}
+        totals = {"frontend web": Counters(proxy.total)}
         world.now_s += 1.8
         proxy.total += 180
         return totals
@@ -131,10 +132,12 @@ def test_in_real_threads_steps_are_known_even_at_one_tick_a_step(configure):
     class Steady:
         def read(self):
             time.sleep(0.03)
-            return {"web": 100 * time.time()}
+            return {"frontend web": Counters(100 * time.time())}
 
     world, stop = World(config, replicas=50), threading.Event()
-    scaler = Scaler(config, time.time, source_for=lambda _: Steady(), target_for=lambda _: world)
+    scaler = Scaler(
+        config, time.time, source_for=lambda _: Steady(), target_for=lambda _: (world, None)
+    )
     thread = threading.Thread(target=scaler.run, args=(stop,))
     thread.start()
     try:

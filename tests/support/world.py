@@ -3,6 +3,7 @@
 from foresail.errors import ForesailError
 from foresail.scaler.app import Scaler
 from foresail.scaler.execute import Deployment
+from foresail.scaler.monitor import Counters
 from support import MONDAY
 
 
@@ -13,7 +14,7 @@ class Proxy:
     def read(self):
         if not self.up:
             raise ForesailError("the proxy is down")
-        return {"web": self.total}
+        return {"frontend web": Counters(self.total)}
 
 
 class World:
@@ -21,7 +22,7 @@ class World:
         self.config, self.now_s, self.dry_run = config, float(now_s), dry_run
         self.replicas, self.rolling_out, self.swarm_up = replicas, False, True
         self.proxies = {str(url): Proxy() for url in config.service("web").demand.haproxy.url}
-        self.counts = []
+        self.counts, self.revision = [], "first"
         self.restart()
 
     def restart(self):
@@ -30,14 +31,16 @@ class World:
             lambda: self.now_s,
             dry_run=self.dry_run,
             source_for=self.proxies.get,
-            target_for=lambda _: self,
+            target_for=lambda _: (self, None),
         )
+        self.web = self.scaler.services["web"]
+        self.web.watch.run_once()
         self.scaler.tick_in_order()
 
     def observe(self):
         if not self.swarm_up:
             raise ForesailError("Docker is down")
-        return Deployment(self.replicas, self.rolling_out)
+        return Deployment(self.replicas, self.rolling_out, self.revision)
 
     def scale(self, seen, count):
         self.replicas = count
@@ -50,11 +53,11 @@ class World:
             for proxy in self.proxies.values():
                 proxy.total += rps * tick_s / len(self.proxies)
             self.scaler.tick_in_order()
-            assert self.scaler.ticks[0].trouble is None
+            assert self.web.tick.trouble is None
             self.counts.append(self.replicas)
         self.scaler.flush.run_once()
-        return self.scaler.loops["web"].decision
+        return self.web.loop.decision
 
     def check_registry(self):
-        self.scaler.watches[0].run_once()
-        return self.scaler.watches[0].trouble
+        self.web.watch.run_once()
+        return self.web.watch.trouble

@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from foresail.cli import backtest, demo, ingest, promote, run, services, train
+from foresail.cli import agent, backtest, demo, deploys, ingest, promote, run, services, train
 from foresail.errors import ForesailError
 
 EXTRAS = {
@@ -24,6 +24,9 @@ for command in (
     demo.demo,
     backtest.backtest,
     run.run,
+    agent.agent,
+    deploys.replicas,
+    deploys.revert,
     ingest.ingest,
     train.train,
     promote.promote,

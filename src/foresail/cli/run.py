@@ -1,11 +1,9 @@
-import signal
-import threading
-import time
 from typing import Annotated
 
 import typer
 
 from foresail.cli.options import DEFAULT_CONFIG, ConfigFile
+from foresail.cli.signals import stop_event
 
 
 def run(
@@ -18,9 +16,10 @@ def run(
     from foresail.config import load_config
     from foresail.scaler import logs
     from foresail.scaler.app import Scaler
+    from foresail.scaler.clock import SteadyClock
+    from foresail.scaler.monitor.meter import stale_s
 
     logs.configure()
-    stop = threading.Event()
-    for each in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(each, lambda *_: stop.set())
-    Scaler(load_config(config), time.time, dry_run=dry_run).run(stop)
+    stop, loaded = stop_event(), load_config(config)
+    clock = SteadyClock(stale_s(max(service.tick for service in loaded.services.values())))
+    Scaler(loaded, clock, dry_run=dry_run).run(stop)

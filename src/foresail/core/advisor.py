@@ -1,12 +1,15 @@
 """The once-a-step half of the loop: forecast, then calibrate."""
 
 import math
+from collections import deque
+from collections.abc import Iterator
 
 import numpy as np
 
 from foresail.core.calibrate import Calibration
 from foresail.core.decision import Outlook
 from foresail.core.forecast import Model, forecast
+from foresail.core.forecast.features import BATCH
 from foresail.core.forecast.seasonal import LOOKBACK_S
 from foresail.core.series import DAY_S, Floats, Ints, Series, take
 from foresail.core.settings import Settings
@@ -14,6 +17,8 @@ from foresail.core.settings import Settings
 # Calibration is a function of recent history, so a restart or a new model rebuilds it from that.
 WARM_UP_STEPS = 7 * 1440
 BURST_STEPS = 31
+# A collapse seldom falls between two steps, so the two latest are left out.
+LOWEST_STEPS, MIN_KNOWN_STEPS = np.arange(3, 33), 3
 
 
 class Advisor:
@@ -24,39 +29,45 @@ class Advisor:
         self.calibration = Calibration(settings)
         self._advised_s = -math.inf
 
-    def advise(self, history: Series) -> list[Outlook]:
+    def advise(self, history: Series) -> Iterator[Outlook]:
         """An outlook for each step not yet advised on, up to the one that follows `history`."""
         if self._advised_s > history.end_s:  # the clock went back
             self._advised_s = history.end_s - history.step_s
         after_s = max(self._advised_s, history.start_s - history.step_s)
         rows = np.arange(history.row_of(after_s) + 1, len(history) + 1)
-        if not len(rows):
-            return []
         self._advised_s = history.end_s
+        for start in range(0, len(rows), BATCH):
+            yield from self._outlooks(history, rows[start : start + BATCH])
+
+    def _outlooks(self, history: Series, rows: Ints) -> Iterator[Outlook]:
         settings = self.settings
         expected = forecast(self.model, history, rows, settings.horizon, settings.timezone)
         last = take(history.mean, rows - 1)
         to_replicas = peak_to_mean(history, rows) / settings.replica_rps
-        outlooks = []
-        for last_rps, median, ahead, need, peaks in zip(
+        for last_rps, median, ahead, lowest, need, peaks in zip(
             last.tolist(),
             expected.median.tolist(),
             expected.ahead.tolist(),
+            _lowest(history, rows).tolist(),
             (last * to_replicas).tolist(),
             expected.peaks * to_replicas[:, None, None],
             strict=True,
         ):
             cover, out_to, in_to = self.calibration.step(need, peaks)
             cover_rps = cover * settings.replica_rps
-            outlooks.append(Outlook(last_rps, median, ahead, cover_rps, out_to, in_to, self.name))
-        return outlooks
+            yield Outlook(last_rps, median, ahead, cover_rps, out_to, in_to, self.name, lowest)
 
-    def warm_up(self, history: Series) -> Outlook:
+    def warm_up(self, history: Series, steps: int = WARM_UP_STEPS) -> Outlook:
         """Calibrate on the end of `history`, and return the outlook for the step after it."""
-        known = history.trimmed()
-        first_s = max(known.start_s, history.end_s - WARM_UP_STEPS * history.step_s)
+        first_s = max(history.trimmed().start_s, history.end_s - steps * history.step_s)
         self._advised_s = max(self._advised_s, first_s - history.step_s)
-        return self.advise(history)[-1]
+        return deque(self.advise(history), maxlen=1).pop()
+
+
+def _lowest(history: Series, rows: Ints) -> Floats:
+    earlier = take(history.mean, rows[:, None] - LOWEST_STEPS)
+    enough = np.isfinite(earlier).sum(axis=1) >= MIN_KNOWN_STEPS
+    return np.where(enough, np.fmin.reduce(earlier, axis=1), np.nan)
 
 
 def memory_s(step_s: int) -> int:

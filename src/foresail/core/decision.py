@@ -2,7 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from enum import StrEnum
+from typing import NamedTuple
+
+from foresail.core.reasons import BECAUSE, Reason
 
 # (time, count) pairs that a policy wants to remember until the next tick.
 Advice = tuple[tuple[float, int], ...]
@@ -19,6 +21,20 @@ class Outlook:
     scale_out_to: int
     scale_in_to: int
     model: str
+    lowest_rps: float = 0.0  # of the recent steps before the last; NaN when too few are known
+
+
+class Trouble(NamedTuple):
+    reason: Reason
+    detail: str = ""
+
+
+class Change(NamedTuple):
+    """What someone other than this scaler did to the service."""
+
+    before: int
+    after: int
+    deployed: bool = False  # more than the count changed
 
 
 @dataclass(frozen=True, slots=True)
@@ -30,39 +46,11 @@ class Observation:
     recent_s: float = 0.0
     complete: bool = True  # False when a source is silent: then any demand is a lower bound
     rolling_out: bool = False
-
-
-class Reason(StrEnum):
-    PAUSED = "paused"
-    AT_MAX = "at_max"
-    AT_MIN = "at_min"
-    DEMAND_NOW = "demand_now"
-    RECENT_SURGE = "recent_surge"
-    ROLLOUT = "rollout"
-    UNKNOWN_DEMAND = "unknown_demand"
-    FORECAST_UP = "forecast_up"
-    FORECAST_DOWN = "forecast_down"
-    STEADY = "steady"
-    UTILISATION = "utilisation"
-    POINT_FORECAST = "point_forecast"
-    COOLDOWN = "cooldown"
-
-
-BECAUSE = {
-    Reason.PAUSED: "the service was scaled to zero, which pauses Foresail",
-    Reason.AT_MAX: "that is the maximum, though {wanted} are wanted",
-    Reason.AT_MIN: "that is the minimum",
-    Reason.DEMAND_NOW: "demand is {demand} req/s now",
-    Reason.RECENT_SURGE: "a surge needed them a moment ago",
-    Reason.ROLLOUT: "a rollout is under way",
-    Reason.UNKNOWN_DEMAND: "demand is unknown, or only a part of it is known",
-    Reason.FORECAST_UP: "demand may reach {cover} req/s before a later replica could be ready",
-    Reason.FORECAST_DOWN: "demand should stay under {cover} req/s, and these leave a margin",
-    Reason.STEADY: "they cover the {cover} req/s that demand may reach",
-    Reason.UTILISATION: "that keeps utilisation near its target at {demand} req/s",
-    Reason.POINT_FORECAST: "the forecast is {ahead} req/s",
-    Reason.COOLDOWN: "the count changed too recently to scale in",
-}
+    trouble: Trouble | None = None
+    changes: tuple[Change, ...] = ()  # since the last tick
+    cpu: float = math.nan  # the mean share of its CPU limit that a ready replica uses
+    cpu_replicas: int = 0  # how many were ready all the while that it was measured
+    calibrated: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,15 +62,17 @@ class Decision:
     reason: Reason
     demand_rps: float
     outlook: Outlook
+    detail: str = ""
 
     @property
     def record(self) -> dict[str, str | float]:
         """The one flat form that the journal, the log and the API share."""
+        blind = self.reason == Reason.TARGET_UNKNOWN
         return {
             "time_s": self.time_s,
-            "before": self.before,
-            "after": self.after,
-            "wanted": self.wanted,
+            "before": math.nan if blind else self.before,
+            "after": math.nan if blind else self.after,
+            "wanted": math.nan if blind else self.wanted,
             "reason": self.reason.value,
             "demand_rps": self.demand_rps,
             "forecast_rps": self.outlook.forecast_rps,
@@ -93,7 +83,9 @@ class Decision:
 
     @property
     def sentence(self) -> str:
-        if self.after == self.before:
+        if self.reason == Reason.TARGET_UNKNOWN:
+            action = "Not scaling"
+        elif self.after == self.before:
             action = f"Holding at {self.after}"
         else:
             way = "out" if self.after > self.before else "in"
@@ -103,6 +95,7 @@ class Decision:
             demand=format_rate(self.demand_rps),
             cover=format_rate(self.outlook.cover_rps),
             ahead=format_rate(self.outlook.ahead_rps),
+            detail=self.detail.rstrip("."),
         )
         return f"{action}: {because} ({self.outlook.model})."
 

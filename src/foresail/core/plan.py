@@ -1,23 +1,31 @@
 """The once-a-tick half of the loop: a policy proposes, and the same limits decide."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from foresail.core.decision import Advice, Decision, Observation, Outlook, Reason
+from foresail.core.decision import Advice, Decision, Observation, Outlook
+from foresail.core.holds import BEYOND_CHANCE, Hold, Holder, Holds, floor
 from foresail.core.policies import Policy
+from foresail.core.reasons import Reason
 from foresail.core.settings import Settings
 
-# Standard deviations of a Poisson count. At 4, chance passes for a surge about once a day.
-BEYOND_CHANCE = 4.0
+HANDS_OFF = frozenset({Reason.TARGET_UNKNOWN, Reason.STANDBY, Reason.ROLLOUT_FAILED})
 
 
 @dataclass(frozen=True, slots=True)
 class State:
     """What one tick hands to the next."""
 
+    time_s: float = math.nan
     advice: Advice = ()
-    surge_replicas: int = 0
-    surge_until_s: float = -math.inf
+    holds: Holds = field(default_factory=dict)
+
+    def moved_to(self, now_s: float) -> "State":
+        """As if no time had passed, so that a clock that leaps neither ends nor extends a hold."""
+        leap_s = now_s - self.time_s
+        advice = tuple((time_s + leap_s, count) for time_s, count in self.advice)
+        holds = {why: Hold(count, until_s + leap_s) for why, (count, until_s) in self.holds.items()}
+        return State(now_s, advice, holds)
 
 
 def plan(
@@ -29,39 +37,66 @@ def plan(
     now_s: float,
 ) -> tuple[Decision, State]:
     """Decide one tick. Each rule below overrides those above it."""
-    advice, surge, surge_until_s = state.advice, state.surge_replicas, state.surge_until_s
-
-    if seen.rolling_out:
-        count, reason = seen.replicas, Reason.ROLLOUT
-    elif not seen.complete or not math.isfinite(outlook.last_rps):
-        count, reason = seen.replicas, Reason.UNKNOWN_DEMAND
-    else:
-        count, reason, advice = policy.propose(settings, advice, outlook, seen.replicas, now_s)
-
-    if now_s >= surge_until_s:
-        surge = 0
-    if min(surge, seen.replicas) > count:
-        count, reason = min(surge, seen.replicas), Reason.RECENT_SURGE
+    if now_s < state.time_s or now_s > state.time_s + 3 * settings.step_s:
+        state = state.moved_to(now_s)
+    count, reason, advice = _propose(policy, settings, state.advice, outlook, seen, now_s)
 
     surging = _surging(outlook.last_rps, seen)
     demand = seen.recent_rps if surging else outlook.last_rps
     needed = settings.replicas_for(demand) if math.isfinite(demand) else 0
+
+    holder = Holder(state.holds, settings, seen, now_s)
+    for change in seen.changes:
+        holder.change(change)
+    if seen.rolling_out:
+        holder.deploy()
+    if surging:
+        holder.surge(needed)
+    if policy.guarded:
+        holder.collapse(outlook)
+        holder.cpu(demand, outlook.scale_out_to)
+    if holder.holds:
+        held, why = floor(holder.holds, settings, seen.replicas, now_s)
+        # A reset is named even when the policy would have undone it, as it has a cure.
+        if held > count or (why == Reason.COUNT_RESET and held > seen.replicas):
+            count, reason = max(held, count), why
     if needed > count:
-        count, reason = needed, Reason.DEMAND_NOW
-    if surging and needed >= surge:
-        # The forecast learns of a surge only when its step ends; until then it would undo this.
-        surge, surge_until_s = needed, now_s + settings.step_s
+        count, reason = needed, reason if reason == Reason.COUNT_RESET else Reason.DEMAND_NOW
 
     wanted = count
     if count < settings.min_replicas:
         count, reason = settings.min_replicas, Reason.AT_MIN
     if count > settings.max_replicas:
         count, reason = settings.max_replicas, Reason.AT_MAX
-    if seen.replicas == 0:
+
+    trouble, detail = seen.trouble or (None, "")
+    if trouble and (trouble in HANDS_OFF or count == seen.replicas):
+        count, reason = seen.replicas, trouble
+    if seen.replicas == 0 and trouble != Reason.TARGET_UNKNOWN:
         count, reason = 0, Reason.PAUSED
 
-    decision = Decision(now_s, seen.replicas, count, wanted, reason, demand, outlook)
-    return decision, State(advice, surge, surge_until_s)
+    decision = Decision(now_s, seen.replicas, count, wanted, reason, demand, outlook, detail)
+    return decision, State(now_s, advice, holder.holds)
+
+
+def _propose(
+    policy: Policy,
+    settings: Settings,
+    advice: Advice,
+    outlook: Outlook,
+    seen: Observation,
+    now_s: float,
+) -> tuple[int, Reason, Advice]:
+    if seen.rolling_out:
+        return seen.replicas, Reason.ROLLOUT, advice
+    if not seen.complete or not math.isfinite(outlook.last_rps):
+        return seen.replicas, Reason.UNKNOWN_DEMAND, advice
+    if not seen.calibrated:
+        return seen.replicas, Reason.WARMING_UP, advice
+    count, reason, advice = policy.propose(settings, advice, outlook, seen.replicas, now_s)
+    if policy.guarded and count < seen.replicas and math.isnan(outlook.lowest_rps):
+        return seen.replicas, Reason.WARMING_UP, advice
+    return count, reason, advice
 
 
 def _surging(last_rps: float, seen: Observation) -> bool:

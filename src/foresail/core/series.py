@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,13 +46,6 @@ class Series:
         grid = np.full((2, rows.max() + 1), np.nan)
         grid[0, rows], grid[1, rows] = mean, peak
         return cls(int(times.min()), step_s, grid[0], grid[1])
-
-    @classmethod
-    def from_steps(cls, step_s: int, steps: Sequence[Step]) -> Series:
-        times = np.array([step.start_s for step in steps], dtype=np.int64)
-        return cls.from_rows(
-            step_s, times, [step.mean_rps for step in steps], [step.peak_rps for step in steps]
-        )
 
     def __len__(self) -> int:
         return len(self.mean)

@@ -9,13 +9,14 @@ from foresail.errors import ForesailError
 from foresail.replay.run import Span
 from foresail.scaler.app import Scaler
 from foresail.scaler.execute import Deployment
+from foresail.scaler.monitor import Counters
 
 
 class SimulatedService:
     """The scaler's source, its target and its clock."""
 
-    def __init__(self, span: Span, frontend: str) -> None:
-        self._frontend = frontend
+    def __init__(self, span: Span, counted: str) -> None:
+        self._counted = counted
         self.now_s = float(span.start_s)
         self.replicas = span.first_count
         self._total = self._lapses = 0.0
@@ -27,9 +28,9 @@ class SimulatedService:
         else:
             self._lapses += 1
 
-    def read(self) -> dict[str, float]:
+    def read(self) -> dict[str, Counters]:
         # The meter discards an interval in which any total fell: so a gap stays unknown.
-        return {self._frontend: self._total, "falls at each gap": -self._lapses}
+        return {self._counted: Counters(self._total), "falls at each gap": Counters(-self._lapses)}
 
     def observe(self) -> Deployment:
         return Deployment(self.replicas)
@@ -37,35 +38,36 @@ class SimulatedService:
     def scale(self, seen: Deployment, count: int) -> None:
         self.replicas = count
 
+    def revert(self, count: int) -> str:
+        raise ForesailError("A simulated service has no deploys.")
+
 
 class Simulation:
     """The scaler's jobs run in order, not in threads, so a busy machine gives the same result."""
 
     def __init__(self, config: Config, name: str, span: Span) -> None:
-        self._name, self._span = name, span
-        self.service = service = SimulatedService(
-            span, config.service(name).demand.haproxy.frontend
-        )
+        self._span = span
+        self.service = service = SimulatedService(span, config.service(name).demand.haproxy.counted)
         self.scaler = Scaler(
             config,
             lambda: service.now_s,
             source_for=lambda _: service,
-            target_for=lambda _: service,
+            target_for=lambda _: (service, None),
         )
+        self._running = self.scaler.services[name]
 
     def load_model(self) -> None:
-        for job in self.scaler.watches:
-            job.run_once()
-            if job.trouble:
-                raise ForesailError(job.trouble)
+        self._running.watch.run_once()
+        if self._running.watch.trouble:
+            raise ForesailError(self._running.watch.trouble)
 
     def steps(self) -> Iterator[Decision]:
         """A tick a step, so that Foresail knows no more than the HPA rule that it is set beside."""
         for rps in self._span.traffic.mean.tolist():
             self.scaler.tick_in_order()
-            decision = self.scaler.loops[self._name].decision
+            decision = self._running.loop.decision
             if decision is None or decision.time_s != self.service.now_s:
-                raise ForesailError(f"The scaler failed: {self.scaler.ticks[0].trouble}")
+                raise ForesailError(f"The scaler failed: {self._running.tick.trouble}")
             yield decision
             self.service.advance(self._span.settings.step_s, rps)
         self.scaler.tick_in_order()

@@ -1,23 +1,32 @@
 """Wires a config into a running scaler."""
 
+import socket
 import threading
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 
 import structlog
 
+from foresail import config as configured
 from foresail.config import Config, Service
-from foresail.scaler import watcher
+from foresail.scaler import watcher, web
 from foresail.scaler.api import Api
+from foresail.scaler.engine import TIMEOUT_S, Engine
 from foresail.scaler.execute import DryRun, Executor, Target
-from foresail.scaler.execute.swarm import SwarmTarget
+from foresail.scaler.execute.lease import Lease, Record
+from foresail.scaler.execute.targets import open_target
 from foresail.scaler.jobs import Clock, Job
 from foresail.scaler.journal import Journal
 from foresail.scaler.loop import ServiceLoop
 from foresail.scaler.monitor import Collector, Source
+from foresail.scaler.monitor.agents import Agents
+from foresail.scaler.monitor.containers import Node
 from foresail.scaler.monitor.haproxy import HaproxySource
 from foresail.scaler.monitor.meter import Meter
+from foresail.scaler.monitor.usage import PERIOD_TICKS, UsageMonitor
 from foresail.scaler.registry import RegistryReader
+from foresail.scaler.service import Running
 
 FLUSH_PERIOD_S = 1
 
@@ -31,80 +40,94 @@ class Scaler:
         clock: Clock,
         *,
         dry_run: bool = False,
+        speed: float = 1,
         source_for: Callable[[str], Source] = HaproxySource,
-        target_for: Callable[[str], Target] = SwarmTarget,
+        target_for: Callable[[configured.Target], tuple[Target, Record | None]] = open_target,
     ) -> None:
-        self._config, self._clock = config, clock
+        """`speed` is how many of the clock's seconds pass in a real one."""
+        self._config, self._clock, self._speed = config, clock, speed
         self._source_for, self._target_for = source_for, target_for
         self._registry = RegistryReader(str(config.registry)) if config.registry else None
+        agents = config.agents_address
+        self._containers = Agents(agents, config.secret) if agents else Node(Engine())
         self._collectors: dict[str, tuple[Collector, Job]] = {}
         self._journal = Journal(config.data / "journal.sqlite", clock, dry_run)
-        self.loops: dict[str, ServiceLoop] = {}
-        self.watches: list[Job] = []
-        self.ticks: list[Job] = []
-        self.syncs: list[Job] = []
         self.flush = Job("journal", FLUSH_PERIOD_S, self._journal.flush)
-        for name, service in config.services.items():
-            self._add(name, service)
+        self.services = {name: self._wire(name, each) for name, each in config.services.items()}
+        if not self._registry:
+            log.info("The config names no registry, so scaling is reactive.")
 
-    def _add(self, name: str, service: Service) -> None:
+    def _wire(self, name: str, service: Service) -> Running:
         settings, haproxy = service.settings, service.demand.haproxy
+        tick_s = service.tick / self._speed
         # Often enough that a step is mostly seen even if the tick misses the latest poll.
-        poll_s = min(service.tick, service.step / 4)
-        collectors = [self._collector(str(url), poll_s) for url in haproxy.url]
-        meter = Meter(collectors, haproxy.frontend, settings.step_s, service.tick)
+        poll_s = min(tick_s, service.step / 4 / self._speed)
+        collectors, polls = zip(
+            *(self._collector(str(url), poll_s) for url in haproxy.url), strict=True
+        )
+        meter = Meter(collectors, haproxy.counted, haproxy.timed, settings.step_s, service.tick)
 
-        target = self._target_for(service.target.swarm.service)
-        executor = Executor(DryRun(target) if self._journal.dry_run else target, self._clock)
-        sync = Job(f"{name} target", service.tick, executor.sync)
-        self.syncs.append(sync)
+        executor = self._executor(name, service.target)
+        sync = Job(f"{name} target", tick_s, executor.sync)
+        usage = UsageMonitor(self._containers.read, executor.ready, PERIOD_TICKS * service.tick)
+        loop = ServiceLoop(
+            name, settings, meter, usage, executor, sync.wake, self._journal, self._clock
+        )
+        models = watcher.ModelWatcher(
+            self._registry, self._config.model_name(name), loop, self._config.data / "models"
+        )
+        return Running(
+            loop,
+            executor,
+            usage,
+            list(polls),
+            sync,
+            tick=Job(f"{name} tick", tick_s, loop.tick),
+            measure=Job(f"{name} containers", PERIOD_TICKS * service.tick, usage.poll),
+            watch=Job(f"{name} model", watcher.PERIOD_S, models.check),
+            flush=self.flush,
+        )
 
-        loop = ServiceLoop(name, settings, meter, executor, sync.wake, self._journal, self._clock)
-        self.loops[name] = loop
-        self.ticks.append(Job(f"{name} tick", service.tick, loop.tick))
-
-        if self._registry:
-            model, cache = self._config.model_name(name), self._config.data / "models"
-            models = watcher.ModelWatcher(self._registry, model, loop, cache)
-            models.restore()
-            self.watches.append(Job(f"{name} model", watcher.PERIOD_S, models.check))
-        else:
-            log.info("The config names no registry, so scaling is reactive.", service=name)
-
-    def _collector(self, url: str, period_s: float) -> Collector:
+    def _collector(self, url: str, period_s: float) -> tuple[Collector, Job]:
         """Services share a proxy's collector, which polls for the fastest of them."""
         if url not in self._collectors:
             collector = Collector(self._source_for(url), self._clock)
             self._collectors[url] = collector, Job("demand", period_s, collector.poll)
         collector, poll = self._collectors[url]
         poll.period_s = min(poll.period_s, period_s)
-        return collector
+        return collector, poll
 
-    @property
-    def polls(self) -> list[Job]:
-        return [poll for _, poll in self._collectors.values()]
+    def _executor(self, name: str, where: configured.Target) -> Executor:
+        target, record = self._target_for(where)
+        if self._journal.dry_run:
+            return Executor(name, DryRun(target), None)
+        place = f"{socket.gethostname()}:{self._config.data.absolute()}"
+        return Executor(name, target, Lease(record, place) if record else None)
 
-    @contextmanager
-    def serving(self) -> Iterator[None]:
-        with Api(self._config, self.loops, self._journal) as api:
-            threading.Thread(target=api.serve_forever, args=(0.1,), daemon=True).start()
-            try:
-                yield
-            finally:
-                api.shutdown()
+    def serving(self) -> AbstractContextManager[None]:
+        api = Api(self.services, self._journal)
+        return web.serving(self._config.address, self._config.secret, api)
 
     def run(self, stop: threading.Event) -> None:
         """Run every job in a thread of its own until `stop` is set."""
+        services = self.services.values()
+        ticks = {service.tick for service in services}
         with self.serving():
             log.info(f"Listening on {self._config.listen}.")
-            for job in (*self.polls, *self.syncs, *self.watches, *self.ticks):
+            for job in {job: None for each in services for job in each.jobs if job != self.flush}:
                 # Ticks come just after polls, so that they act on fresh numbers.
-                phase_s = min(job.period_s / 4, 0.25) if job in self.ticks else 0
+                phase_s = min(job.period_s / 4, 0.25) if job in ticks else 0
                 threading.Thread(target=job.run_until, args=(stop, phase_s), daemon=True).start()
             self.flush.run_until(stop)
             self.flush.run_once()
+            with ThreadPoolExecutor() as pool:  # a lease that cannot be released just expires
+                for service in services:
+                    pool.submit(service.executor.resign, TIMEOUT_S)
 
     def tick_in_order(self) -> None:
         """One tick without threads, for a clock that the caller moves."""
-        for job in (*self.polls, *self.syncs, *self.ticks, *self.syncs):
-            job.run_once()
+        for _, poll in self._collectors.values():
+            poll.run_once()
+        for service in self.services.values():
+            for job in (service.sync, service.tick, service.sync):
+                job.run_once()

@@ -63,7 +63,7 @@ class RegistryReader:
                 for chunk in reply.iter_bytes():
                     body += chunk
                     if len(body) > modelfile.MAX_BYTES:
-                        raise ForesailError(f"MLflow sent over {modelfile.MAX_BYTES:,} bytes")
+                        raise modelfile.UnusableError(f"it is over {modelfile.MAX_BYTES:,} bytes")
         except httpx.HTTPError as error:
             raise ForesailError(f"MLflow does not answer: {error}") from None
         return reply.status_code, bytes(body)

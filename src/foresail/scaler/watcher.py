@@ -8,6 +8,8 @@ import structlog
 
 from foresail import modelfile
 from foresail.atomic import replace_file
+from foresail.core.forecast import NO_MODEL
+from foresail.core.series import Series
 from foresail.errors import ForesailError
 from foresail.scaler.loop import ServiceLoop
 from foresail.scaler.registry import RegistryReader, Version
@@ -19,43 +21,60 @@ log = structlog.get_logger()
 
 class ModelWatcher:
     def __init__(
-        self, registry: RegistryReader, model: str, loop: ServiceLoop, cache: Path
+        self, registry: RegistryReader | None, model: str, loop: ServiceLoop, cache: Path
     ) -> None:
         self._registry, self._model, self._loop = registry, model, loop
         self._cache = cache / f"{model}.zip"
         self._version: Version | None = None
-        self._serving = "no model"
+        self._serving = ""
+        self._refused: dict[Version, str] = {}  # so that it is not downloaded at every look
+        self._uncached: dict[str, bytes] = {}
 
-    def restore(self) -> None:
+    def check(self) -> None:
+        if not self._serving and not (self._registry and self._restore()):
+            no_seed = Series.of(0, self._loop.settings.step_s, [])
+            self._loop.forecaster.use(NO_MODEL, "no model", no_seed)
+            self._serving = "no model"
+        if self._registry:
+            try:
+                self._follow(self._registry)
+            except ForesailError as error:
+                raise ForesailError(f"Going on with {self._serving}: {error}.") from None
+
+    def _restore(self) -> bool:
         """Serve the cached model, so that a restart needs no registry."""
         try:
             with zipfile.ZipFile(self._cache) as archive:
                 files = {name: archive.read(name) for name in modelfile.FILES}
-                self._serve(
-                    Version(archive.read("version").decode(), archive.comment.decode()), files
-                )
+                version = Version(archive.read("version").decode(), archive.comment.decode())
+            self._serve(version, files)
         except FileNotFoundError:
             pass
-        except (OSError, KeyError, zipfile.BadZipFile, ForesailError) as error:
+        except (OSError, KeyError, ValueError, zipfile.BadZipFile, ForesailError) as error:
             log.warning(f"Ignoring the cached model: {error}.", service=self._loop.name)
+        return bool(self._serving)
 
-    def check(self) -> None:
-        try:
-            version = self._registry.production(self._model)
-            if version is None:
-                raise ForesailError(f"{self._model} has no production version")
-            if version == self._version:
-                return
-            files = self._registry.download(self._model, version)
-            self._serve(version, files)
-        except ForesailError as error:
-            raise ForesailError(f"Going on with {self._serving}: {error}.") from None
-        self._store(version, files)
+    def _follow(self, registry: RegistryReader) -> None:
+        version = registry.production(self._model)
+        if version is None:
+            raise ForesailError(f"{self._model} has no production version")
+        if version != self._version and version not in self._refused:
+            try:
+                files = registry.download(self._model, version)
+                self._serve(version, files)
+                self._uncached = files
+            except modelfile.UnusableError as error:
+                self._refused = {version: f"version {version.number} is unusable, as {error}"}
+        if version in self._refused:
+            raise ForesailError(self._refused[version])
+        if self._uncached:
+            self._store(version, self._uncached)
+            self._uncached = {}
 
     def _serve(self, version: Version, files: dict[str, bytes]) -> None:
         bundle = modelfile.load(files, self._loop.settings.step_s)
         label = modelfile.label(bundle.model.kind, version.number)
-        self._loop.use(bundle.model, label, bundle.seed)
+        self._loop.forecaster.use(bundle.model, label, bundle.seed)
         self._version, self._serving = version, label
         log.info(f"Now serving {label}.", service=self._loop.name)
 
@@ -69,4 +88,4 @@ class ModelWatcher:
         try:
             replace_file(self._cache, packed.getvalue())
         except OSError as error:
-            raise ForesailError(f"Cannot cache the model for a restart: {error}.") from None
+            raise ForesailError(f"it cannot be cached for a restart: {error.strerror}") from None

@@ -1,10 +1,13 @@
 """The default policy: stay between the calibrated forecast's two levels."""
 
-from foresail.core.decision import Advice, Outlook, Reason
+from foresail.core.decision import Advice, Outlook
+from foresail.core.reasons import Reason
 from foresail.core.settings import Settings
 
 
 class Foresail:
+    guarded = True
+
     def propose(
         self, settings: Settings, advice: Advice, outlook: Outlook, replicas: int, now_s: float
     ) -> tuple[int, Reason, Advice]:

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from foresail.core.decision import Advice, Outlook, Reason
+from foresail.core.decision import Advice, Outlook
+from foresail.core.reasons import Reason
 from foresail.core.settings import Settings
 
 
@@ -11,6 +12,7 @@ class Hpa:
     target: float = 0.7
     tolerance: float = 0.1
     stabilisation_s: float = 300
+    guarded = False
 
     def propose(
         self, settings: Settings, advice: Advice, outlook: Outlook, replicas: int, now_s: float

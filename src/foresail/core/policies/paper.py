@@ -3,7 +3,8 @@
 import math
 from dataclasses import dataclass
 
-from foresail.core.decision import Advice, Outlook, Reason
+from foresail.core.decision import Advice, Outlook
+from foresail.core.reasons import Reason
 from foresail.core.settings import Settings
 
 
@@ -11,6 +12,7 @@ from foresail.core.settings import Settings
 class Paper:
     cooldown_s: float = 10
     scale_down_ratio: float = 0.4
+    guarded = False
 
     def propose(
         self, settings: Settings, advice: Advice, outlook: Outlook, replicas: int, now_s: float

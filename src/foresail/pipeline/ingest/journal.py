@@ -34,7 +34,7 @@ def ingest_journal(history: History, config: Config, service: str) -> str:
 
 
 def _fetch(config: Config, service: str, step_s: int) -> pd.DataFrame:
-    headers = {"Authorization": f"Bearer {config.token.get_secret_value()}"} if config.token else {}
+    headers = {"Authorization": f"Bearer {config.secret}"} if config.secret else {}
     scaler, steps, since_s = f"The scaler at {config.scaler_url}", [], 0
     with httpx.Client(base_url=config.scaler_url, headers=headers, timeout=TIMEOUT_S) as client:
         while True:

@@ -1,15 +1,37 @@
 """Applying counts: an executor watches one target and carries out the latest order."""
 
-from dataclasses import dataclass, replace
+import threading
+import time
+from collections import deque
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
-from foresail.scaler.jobs import Clock
+import structlog
+
+from foresail.core.decision import Change, Trouble
+from foresail.errors import ForesailError
+from foresail.scaler.execute.lease import Lease
+
+# A target looks again before it writes, so a slow engine's old sighting does no harm.
+STALE_S = 20
+
+log = structlog.get_logger()
 
 
 @dataclass(frozen=True)
 class Deployment:
+    """Two are equal when an order that was meant for one is right for the other."""
+
     replicas: int  # ordered, whether ready or not
     rolling_out: bool = False
+    revision: str = ""  # changes with anything but the count
+    ready: tuple[str, ...] = field(default=(), compare=False)  # container ids
+    trouble: Trouble | None = field(default=None, compare=False)
+    needs_revert: bool = field(default=False, compare=False)  # scaling spoilt a rollback
+
+
+class MissingError(ForesailError):
+    """The engine answers, and has no such service."""
 
 
 class Target(Protocol):
@@ -19,21 +41,80 @@ class Target(Protocol):
     def scale(self, seen: Deployment, count: int) -> None:
         """Does nothing if the target is no longer as `seen`: the next tick decides anew."""
 
+    def revert(self, count: int) -> str:
+        """Restore the deploy before this one, at this count. Returns its image."""
+
 
 class Executor:
-    def __init__(self, target: Target, clock: Clock) -> None:
-        self._target, self._clock = target, clock
-        self.latest: tuple[float, Deployment] | None = None
+    def __init__(self, name: str, target: Target, lease: Lease | None) -> None:
+        self._name, self._target, self._lease = name, target, lease
         self.order: tuple[Deployment, int] | None = None
+        self.changes: deque[Change] = deque()
+        self.leading = lease is None
+        self._latest: Deployment | None = None
+        self._running = 0  # the last count above zero
+        self._ours: range = range(0)  # the counts that our last write may have left
+        self._seen_s, self._blind = time.monotonic(), ""
+        self._busy = threading.Lock()
+
+    def sighting(self) -> tuple[Deployment | None, str]:
+        """The service as last seen, and why that cannot be trusted, if so."""
+        late = time.monotonic() - self._seen_s > STALE_S
+        return self._latest, self._blind or ("Docker does not answer in time" if late else "")
+
+    def ready(self) -> tuple[str, ...]:
+        return self._latest.ready if self._latest else ()
 
     def sync(self) -> None:
-        order, self.order = self.order, None
+        with self._busy:
+            order, self.order = self.order, None
+            try:
+                if order and self._lead(renew=True):
+                    self._write(*order)
+            finally:
+                self._look()
+
+    def resign(self, wait_s: float) -> None:
+        """For a clean exit, so that another scaler takes over at once. No sync runs after it."""
+        if self._busy.acquire(timeout=wait_s) and self._lease:
+            self._lease.release()
+
+    def _lead(self, renew: bool = False) -> bool:
+        self.leading = self._lease is None or self._lease.hold(renew)
+        return self.leading
+
+    def _write(self, seen: Deployment, count: int) -> None:
+        # A write that fails or times out may still have been made, wholly or in part.
+        self._ours = range(min(seen.replicas, count), max(seen.replicas, count) + 1)
+        self._target.scale(seen, count)
+        self._ours = range(count, count + 1)
+
+    def _look(self) -> None:
         try:
-            if order:
-                self._target.scale(*order)
-        finally:
-            deployment = self._target.observe()
-            self.latest = (self._clock(), deployment)
+            old, new, led = self._latest, self._target.observe(), self.leading
+            if self._lead() and new.needs_revert and self._lead(renew=True):
+                count = old.replicas if old else new.replicas
+                self._ours = range(count, count + 1)
+                image = self._target.revert(count)
+                log.warning(f"Completed Swarm's rollback, to {image}.", service=self._name)
+                new = self._target.observe()
+        except ForesailError as error:
+            self._blind = str(error)
+            raise
+        # A standby cannot tell the leader's changes from a person's.
+        if old and led and self.leading:
+            self._compare(old, new)
+        self._running = new.replicas or self._running
+        self._latest, self._seen_s, self._blind = new, time.monotonic(), ""
+
+    def _compare(self, old: Deployment, new: Deployment) -> None:
+        if new.revision != old.revision:
+            # Compose passes through zero when it replaces containers.
+            self.changes.append(Change(self._running, new.replicas, deployed=True))
+        elif new.replicas != old.replicas and new.replicas not in self._ours:
+            self.changes.append(Change(old.replicas, new.replicas))
+        if new.replicas != old.replicas:
+            self._ours = range(0)
 
 
 class DryRun:
@@ -45,7 +126,12 @@ class DryRun:
 
     def observe(self) -> Deployment:
         real = self._target.observe()
-        return replace(real, replicas=self._count) if self._count and real.replicas else real
+        # From the first sight on, or whatever really scales the service would pass for a person.
+        self._count = self._count or real.replicas
+        return replace(real, replicas=real.replicas and self._count, needs_revert=False)
 
     def scale(self, seen: Deployment, count: int) -> None:
         self._count = count
+
+    def revert(self, count: int) -> str:
+        raise ForesailError("A dry run changes nothing.")

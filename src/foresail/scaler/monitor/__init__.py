@@ -1,23 +1,31 @@
 """Reading demand: a collector polls one source and publishes what it last saw."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from foresail.errors import ForesailError
 from foresail.scaler.jobs import Clock
 
 
+class Counters(NamedTuple):
+    requests: float  # a running total
+    in_flight: float = 0  # requests that have arrived, but are not in that total yet
+    errors: float = math.nan  # a running total
+    latency_s: float = math.nan
+
+
 class Source(Protocol):
-    def read(self) -> Mapping[str, float]:
-        """Running totals of arrivals by name. Raises ForesailError rather than report zero."""
+    def read(self) -> Mapping[str, Counters]:
+        """By name. Raises ForesailError rather than report zero."""
 
 
 @dataclass(frozen=True)
 class Snapshot:
     time_s: float
-    doubt_s: float  # how far from `time_s` the totals may have been read
-    totals: Mapping[str, float]
+    doubt_s: float  # how far from `time_s` the counters may have been read
+    counters: Mapping[str, Counters]
 
 
 class Collector:
@@ -28,11 +36,11 @@ class Collector:
 
     def poll(self) -> None:
         asked_s = self._clock()
-        totals = self._source.read()
+        counters = self._source.read()
         half_s = (self._clock() - asked_s) / 2
-        self.latest = Snapshot(asked_s + half_s, abs(half_s), totals)
-        if missing := self.wanted - totals.keys():
+        self.latest = Snapshot(asked_s + half_s, abs(half_s), counters)
+        if missing := self.wanted - counters.keys():
             raise ForesailError(
                 f"{self._source} counts no HTTP requests for {', '.join(sorted(missing))}. "
-                f"It counts them for: {', '.join(totals) or 'nothing'}."
+                f"It counts them for: {', '.join(counters) or 'nothing'}."
             )

@@ -1,10 +1,12 @@
-"""Arrivals from HAProxy's stats page. Frontends count arrivals; backends only completions."""
+"""Counters from HAProxy's stats page, under names such as "frontend web"."""
 
 import csv
+import math
 
 import httpx
 
 from foresail.errors import ForesailError
+from foresail.scaler.monitor import Counters
 
 TIMEOUT_S = 2
 
@@ -19,7 +21,7 @@ class HaproxySource:
         # Not the whole address, which may carry the page's password.
         return f"HAProxy at {self._url.netloc.decode()}"
 
-    def read(self) -> dict[str, float]:
+    def read(self) -> dict[str, Counters]:
         try:
             reply = self._client.get(self._url)
         except httpx.HTTPError as error:
@@ -29,9 +31,22 @@ class HaproxySource:
                 f"{self} answered {reply.status_code} without statistics. "
                 "The url must be its `stats uri`, with any `stats auth` as user:password@."
             )
+        header, *lines = reply.text.splitlines()
+        totals = [line for line in lines if ",FRONTEND," in line or ",BACKEND," in line]
         return {
-            row["# pxname"]: float(row["req_tot"])
-            for row in csv.DictReader(reply.text.splitlines())
+            f"{row['svname'].lower()} {row['# pxname']}": _counters(row)
+            for row in csv.DictReader([header, *totals])
             # A TCP frontend reports zero requests however busy it is.
-            if row["svname"] == "FRONTEND" and row["mode"] == "http"
+            if row["mode"] == "http"
         }
+
+
+def _counters(row: dict[str, str]) -> Counters:
+    def number(column: str) -> float:
+        return float(row[column] or math.nan)
+
+    if row["svname"] == "FRONTEND":
+        return Counters(number("req_tot"), errors=number("hrsp_5xx"))
+    # A backend counts a request only when it ends. Its sessions are those queued or being served.
+    latency_ms = number("qtime") + number("ctime") + number("rtime")
+    return Counters(number("req_tot"), number("scur"), number("hrsp_5xx"), latency_ms / 1000)

@@ -11,12 +11,19 @@ from foresail.scaler.monitor import Collector, Snapshot
 STALE_TICKS = 3
 # The share of an interval's length, and so of its rate, that slow replies may leave in doubt.
 MAX_DOUBT = 0.25
+# A single interval speaks for itself when it is this far above all those before the window.
+LEAP = 1.5
+
+
+def stale_s(tick_s: float) -> float:
+    return STALE_TICKS * max(tick_s, 1)
 
 
 class Interval(NamedTuple):
     start_s: float
     end_s: float
     rps: float
+    error_rps: float
 
 
 class Feed:
@@ -40,43 +47,61 @@ class Feed:
             if old.doubt_s + new.doubt_s > MAX_DOUBT * (new.time_s - old.time_s):
                 self._last = old  # measure over a longer interval
                 return
-            arrivals = new.totals[self._name] - old.totals[self._name]
-            rps = arrivals / (new.time_s - old.time_s)
-            self._intervals.append(Interval(old.time_s, new.time_s, rps))
+            then, now = old.counters[self._name], new.counters[self._name]
+            arrivals = max(now.requests - then.requests + now.in_flight - then.in_flight, 0)
+            rates = (n / (new.time_s - old.time_s) for n in (arrivals, now.errors - then.errors))
+            self._intervals.append(Interval(old.time_s, new.time_s, *rates))
         while self._intervals and self._intervals[0].end_s < new.time_s - self._keep_s:
             self._intervals.popleft()
 
     def _comparable(self, old: Snapshot, new: Snapshot) -> bool:
         return (
             new.time_s - old.time_s <= self._stale_s
-            and math.isfinite(old.totals.get(self._name, math.nan))
-            and math.isfinite(new.totals.get(self._name, math.nan))
+            and self._name in old.counters.keys() & new.counters.keys()
+            and math.isfinite(old.counters[self._name].requests + new.counters[self._name].requests)
             # Any total that fell means a reload, even if ours has already climbed past its old one.
-            and all(total >= old.totals.get(name, total) for name, total in new.totals.items())
+            and not any(
+                now.requests < old.counters.get(name, now).requests
+                for name, now in new.counters.items()
+            )
         )
 
     def fresh(self, now_s: float) -> bool:
         return bool(self._intervals) and abs(now_s - self._intervals[-1].end_s) <= self._stale_s
 
-    def rate(self, start_s: float, end_s: float) -> tuple[float, float]:
+    def latency_s(self, name: str) -> float:
+        counters = self._last.counters.get(name) if self._last else None
+        return counters.latency_s if counters else math.nan
+
+    def recent(self, start_s: float, now_s: float) -> tuple[float, float]:
+        """As `rate`, but a leap counts in full at once, not only as it fills the window."""
+        rps, seen_s = self.rate(start_s, now_s)
+        if seen_s and (latest := self._intervals[-1]).rps > 1.1 * rps:
+            # Traffic that always comes in short bursts would otherwise be scaled for their height.
+            earlier = [each.rps for each in self._intervals if each.end_s <= start_s]
+            if earlier and latest.rps > LEAP * max(earlier):
+                return latest.rps, latest.end_s - latest.start_s
+        return rps, seen_s
+
+    def rate(self, start_s: float, end_s: float, errors: bool = False) -> tuple[float, float]:
         """The mean rate over the part of a span that was seen, and that part in seconds."""
         arrivals = seen_s = 0.0
         for interval in reversed(self._intervals):
             if interval.end_s <= start_s:
                 break
             overlap_s = max(0, min(end_s, interval.end_s) - max(start_s, interval.start_s))
-            arrivals += interval.rps * overlap_s
+            arrivals += (interval.error_rps if errors else interval.rps) * overlap_s
             seen_s += overlap_s
         return arrivals / seen_s if seen_s else math.nan, seen_s
 
 
 class Meter:
     def __init__(
-        self, collectors: Sequence[Collector], name: str, step_s: int, tick_s: float
+        self, collectors: Sequence[Collector], counted: str, timed: str, step_s: int, tick_s: float
     ) -> None:
-        self.stale_s = STALE_TICKS * max(tick_s, 1)
-        self._feeds = [Feed(each, name, self.stale_s, 3 * step_s) for each in collectors]
-        self._step_s = step_s
+        """`counted` and `timed` name the counters that give demand and latency."""
+        self._feeds = [Feed(each, counted, stale_s(tick_s), 3 * step_s) for each in collectors]
+        self._timed, self._step_s = timed, step_s
         self._recent_s = max(min(PEAK_WINDOW_S, step_s), tick_s)
 
     def update(self) -> None:
@@ -88,7 +113,7 @@ class Meter:
 
     def recent(self, now_s: float) -> tuple[float, float]:
         """The rate lately and the seconds it rests on; a lower bound if a proxy is silent."""
-        rates = [feed.rate(now_s - self._recent_s, now_s) for feed in self._feeds]
+        rates = [feed.recent(now_s - self._recent_s, now_s) for feed in self._feeds]
         heard = [(rps, seen_s) for rps, seen_s in rates if seen_s]
         if not heard:
             return math.nan, 0.0
@@ -102,6 +127,14 @@ class Meter:
         width_s = self._step_s / windows
         rates = [self._total(start_s + n * width_s, width_s)[0] for n in range(windows)]
         return Step(start_s, mean, max([mean, *filter(math.isfinite, rates)]), seen)
+
+    def error_rps(self, start_s: int) -> float:
+        return sum(feed.rate(start_s, start_s + self._step_s, True)[0] for feed in self._feeds)
+
+    def latency_s(self) -> float:
+        """The slowest proxy's mean over its latest requests."""
+        each = (feed.latency_s(self._timed) for feed in self._feeds)
+        return max(filter(math.isfinite, each), default=math.nan)
 
     def _total(self, start_s: float, length_s: float) -> tuple[float, float]:
         """Known only if every proxy was seen for enough of the span."""

@@ -1,0 +1,31 @@
+"""Commands for a deploy script. They ask Docker, so they work with the scaler down."""
+
+import typer
+
+from foresail.cli.options import DEFAULT_CONFIG, ConfigFile, ServiceName
+
+
+def replicas(service: ServiceName, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Print a service's present count, for a deploy to keep; its minimum if it is not there yet."""
+    from foresail.config import load_config
+    from foresail.scaler.execute import MissingError
+    from foresail.scaler.execute.targets import open_target
+
+    chosen = load_config(config).service(service)
+    target, _ = open_target(chosen.target)
+    try:
+        count = target.observe().replicas
+    except MissingError as error:
+        typer.echo(f"{error} Giving its minimum.", err=True)
+        count = chosen.replicas.min
+    typer.echo(count)
+
+
+def revert(service: ServiceName, config: ConfigFile = DEFAULT_CONFIG) -> None:
+    """Restore a Swarm service's previous image and spec, at its present count."""
+    from foresail.config import load_config
+    from foresail.scaler.execute.targets import open_target
+
+    target, _ = open_target(load_config(config).service(service).target)
+    count = target.observe().replicas
+    typer.echo(f"Swarm is rolling {service} back to {target.revert(count)}, with {count} replicas.")

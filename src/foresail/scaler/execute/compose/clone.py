@@ -1,0 +1,61 @@
+"""Making one more container like another, so that Compose takes it for its own."""
+
+import re
+from typing import Any
+
+from foresail.errors import ForesailError
+from foresail.scaler.engine import Engine
+
+NUMBER = "com.docker.compose.container-number"
+START_WAIT_S = 60
+
+
+def check(model: Any) -> None:
+    """Refuse a service that Compose could not scale either."""
+    name, host = model["Name"].lstrip("/"), model["HostConfig"]
+    ports = [each["HostPort"] for port in (host["PortBindings"] or {}).values() for each in port]
+    addresses = [each.get("IPAMConfig") for each in model["NetworkSettings"]["Networks"].values()]
+    if not re.search(rf"[_-]{model['Config']['Labels'][NUMBER]}$", name):
+        fixed = "a `container_name`"
+    elif any(port.isdigit() and port != "0" for port in ports):
+        fixed = "a fixed host port"
+    elif any(address and any(address.values()) for address in addresses):
+        fixed = "a fixed address"
+    else:
+        return
+    raise ForesailError(f"{name} has {fixed}, which two containers cannot share. Remove it.")
+
+
+def clone(engine: Engine, model: Any, number: int) -> None:
+    # While Compose replaces a container, its name begins with its id.
+    old_name = model["Name"].lstrip("/")
+    name = re.sub(r"\d+$", str(number), re.sub(r"^[0-9a-f]{12}_", "", old_name))
+    own = {model["Id"][:12]: None, old_name: name}
+    endpoints = {
+        network: {
+            "Aliases": [new for old in joined["Aliases"] or () if (new := own.get(old, old))],
+            "Links": joined["Links"],
+        }
+        for network, joined in model["NetworkSettings"]["Networks"].items()
+    }
+    config = model["Config"]
+    first = next((n for n in endpoints if n == model["HostConfig"]["NetworkMode"]), None)
+    body = config | {
+        # By id, as the tag may have moved on to an image that nobody has deployed.
+        "Image": model["Image"],
+        "Hostname": own.get(config["Hostname"], config["Hostname"]),
+        "MacAddress": None,
+        "Labels": config["Labels"] | {NUMBER: str(number)},
+        "HostConfig": model["HostConfig"],
+        # Older engines take one network at creation.
+        "NetworkingConfig": {"EndpointsConfig": {first: endpoints.pop(first)} if first else {}},
+    }
+    engine.post("containers/create", body, name=name, wait_s=START_WAIT_S)
+    try:
+        for network, endpoint in endpoints.items():
+            joining = {"Container": name, "EndpointConfig": endpoint}
+            engine.post(f"networks/{network}/connect", joining)
+        engine.post(f"containers/{name}/start", wait_s=START_WAIT_S)
+    except ForesailError:
+        engine.delete(f"containers/{name}", force=True, v=True)  # or each try would leave one
+        raise

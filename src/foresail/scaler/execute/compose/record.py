@@ -1,0 +1,52 @@
+"""A lease's record on a plain engine: the name of an empty container that never runs.
+
+Renaming by name is the one write there that fails if someone else wrote first.
+"""
+
+import hashlib
+
+from foresail.scaler.engine import Engine, RefusedError
+
+LABEL, IMAGE = "foresail.lease", "foresail-lease"
+EMPTY_TAR = bytes(1024)
+
+
+class ContainerRecord:
+    def __init__(self, engine: Engine, project: str, service: str) -> None:
+        self._engine, self._subject = engine, f"{project}/{service}"
+        self._prefix = f"foresail-lease-{hashlib.sha256(self._subject.encode()).hexdigest()[:8]}."
+
+    def read(self) -> str | None:
+        labelled = {"label": [f"{LABEL}={self._subject}"]}
+        found = self._engine.get("containers/json", all=True, filters=labelled)
+        found.sort(key=lambda container: (container["Created"], container["Id"]))
+        for late in found[1:]:  # two scalers began at once
+            self._engine.delete(f"containers/{late['Id']}")
+        return found[0]["Names"][0].removeprefix(f"/{self._prefix}") if found else None
+
+    def swap(self, old: str | None, new: str | None) -> bool:
+        path, name = f"containers/{self._prefix}{old}", f"{self._prefix}{new}"
+        if old is None:
+            self._create(name)
+            return self.read() == new
+        try:
+            if new is None:
+                self._engine.delete(path)
+            else:
+                self._engine.post(f"{path}/rename", name=name)
+        except RefusedError as error:
+            if error.absent or error.conflict:
+                return False
+            raise
+        return True
+
+    def _create(self, name: str) -> None:
+        if not self._engine.find(f"images/{IMAGE}/json"):
+            self._engine.post("images/create", EMPTY_TAR, fromSrc="-", repo=IMAGE)
+        container = {
+            "Image": IMAGE,
+            "Cmd": ["none"],
+            "Labels": {LABEL: self._subject},
+            "HostConfig": {"NetworkMode": "none"},
+        }
+        self._engine.post("containers/create", container, name=name)

@@ -1,0 +1,167 @@
+"""The scaler's memory: a row a step, each change of count or reason, and the holds in force."""
+
+import math
+import sqlite3
+from collections import Counter, deque
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import structlog
+
+from foresail.core.advisor import memory_s
+from foresail.core.decision import Decision
+from foresail.core.holds import Hold
+from foresail.core.plan import State
+from foresail.core.reasons import Reason
+from foresail.core.series import DAY_S, Series, Step
+from foresail.errors import ForesailError
+from foresail.scaler.jobs import Clock
+from foresail.scaler.journal.database import Database
+
+KEEP_S = 35 * DAY_S
+KEEP_DECISIONS, TRIM_EVERY = 50_000, 1000  # a service
+MAX_WAITING = 10_000
+
+ADD_STEP = """INSERT OR REPLACE INTO steps
+    SELECT :service, :step_s, :start_s, :mean_rps, :peak_rps, :seen, :replicas, :ready,
+           :error_rps, :latency_s, :cpu, :memory_bytes, :tasks_seen
+    WHERE NOT EXISTS (SELECT 1 FROM steps WHERE mean_rps IS NOT NULL
+                      AND (service, step_s, start_s) = (:service, :step_s, :start_s))"""
+ADD_DECISION = """INSERT INTO decisions
+    VALUES (:service, :time_s, :before, :after, :wanted, :reason,
+            :demand_rps, :forecast_rps, :cover_rps, :model, :sentence, :dry_run)"""
+TRIM_DECISIONS = """DELETE FROM decisions WHERE rowid IN (
+    SELECT rowid FROM decisions WHERE service = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)"""
+
+log = structlog.get_logger()
+
+
+@dataclass(frozen=True)
+class Vitals:
+    """How the service fared in a step. All but the errors are as at its end."""
+
+    start_s: int
+    replicas: float = math.nan
+    ready: float = math.nan
+    error_rps: float = math.nan
+    latency_s: float = math.nan
+    cpu: float = math.nan
+    memory_bytes: float = math.nan
+    tasks_seen: int = 0
+
+
+class Journal:
+    """Ticks only queue rows; `flush` is the one writer, of the log too."""
+
+    def __init__(self, path: Path, clock: Clock, dry_run: bool = False) -> None:
+        self._database, self._clock, self.dry_run = Database(path), clock, dry_run
+        self._waiting: deque[tuple[str, dict[str, Any]]] = deque()
+        self._unlogged: deque[tuple[str, Decision]] = deque(maxlen=MAX_WAITING)
+        self._states: dict[str, State] = {}
+        self._saved: dict[str, State] = {}
+        self._decisions: Counter[str] = Counter()
+        self._pruned_s: float | None = None
+
+    def add_step(self, service: str, step_s: int, step: Step, vitals: Vitals) -> None:
+        self._add(ADD_STEP, vars(step) | vars(vitals) | {"service": service, "step_s": step_s})
+
+    def add_decision(self, service: str, decision: Decision) -> None:
+        self._add(ADD_DECISION, {**decision.record, "service": service, "dry_run": self.dry_run})
+        self._unlogged.append((service, decision))
+
+    def save(self, service: str, state: State) -> None:
+        if not self.dry_run:  # its holds are on counts that never ran
+            self._states[service] = state
+
+    def _add(self, statement: str, row: dict[str, Any]) -> None:
+        if len(self._waiting) < MAX_WAITING:
+            self._waiting.append((statement, row))
+
+    def flush(self) -> None:
+        """Rows stay queued until they are committed, so a passing fault loses none."""
+        while self._unlogged:
+            self._log(*self._unlogged.popleft())
+        self._database.set_aside_if_damaged()
+        rows, states = self._waiting.copy(), self._states.copy()
+        if not rows and states == self._saved:
+            return
+        with self._database.open() as db:
+            self._prune(db)
+            for statement, row in rows:
+                db.execute(statement, row)
+                if statement == ADD_DECISION:
+                    if self._decisions[row["service"]] % TRIM_EVERY == 0:
+                        db.execute(TRIM_DECISIONS, [row["service"], KEEP_DECISIONS - TRIM_EVERY])
+                    self._decisions[row["service"]] += 1
+            for service, state in states.items():
+                if state is not self._saved.get(service):
+                    holds = [(service, state.time_s, why, *x) for why, x in state.holds.items()]
+                    db.execute("DELETE FROM holds WHERE service = ?", [service])
+                    db.executemany("INSERT INTO holds VALUES (?, ?, ?, ?, ?)", holds)
+        self._saved = states
+        for _ in rows:
+            self._waiting.popleft()
+
+    def _prune(self, db: sqlite3.Connection) -> None:
+        now_s = self._clock()
+        if self._pruned_s is None:  # due at once, or a scaler restarted daily would never prune
+            [newest_s] = db.execute("SELECT max(start_s) FROM steps").fetchone()
+            self._pruned_s = min(now_s, newest_s or now_s) - DAY_S
+        if abs(now_s - self._pruned_s) >= DAY_S:
+            # Measured from the last pruning, so that one leap of the clock erases nothing.
+            oldest_s = min(now_s, self._pruned_s) - KEEP_S
+            db.execute("DELETE FROM steps WHERE start_s < ?", [oldest_s])
+            db.execute("DELETE FROM decisions WHERE time_s < ?", [oldest_s])
+            self._pruned_s = now_s
+
+    def _log(self, service: str, decision: Decision) -> None:
+        log.info(
+            decision.sentence,
+            service=service,
+            reason=decision.reason.value,
+            demand_rps=round(decision.demand_rps, 3),
+            forecast_rps=round(decision.outlook.forecast_rps, 3),
+            **({"dry_run": True} if self.dry_run else {}),
+        )
+
+    def recall(self, service: str, step_s: int) -> tuple[Series, State]:
+        """What a starting scaler goes on from. With no journal to read, that is nothing."""
+        now_s = self._clock()
+        end_s = int(now_s // step_s) * step_s
+        start_s = end_s - memory_s(step_s)
+        try:
+            steps = self._select("start_s, mean_rps, peak_rps", service, step_s, start_s, end_s)
+            with self._database.open() as db:
+                query = "SELECT saved_s, reason, replicas, until_s FROM holds WHERE service = ?"
+                saved = db.execute(query, [service]).fetchall()
+        except ForesailError as error:
+            log.warning(f"{error} Starting without its history.", service=service)
+            steps, saved = [], []
+        times, means, peaks = np.array(steps, dtype=float).reshape(-1, 3).T
+        history = Series.from_rows(step_s, times.astype(np.int64), means, peaks)
+        holds = {Reason(why): Hold(replicas, until_s) for _, why, replicas, until_s in saved}
+        return history.between(start_s, end_s), State(saved[0][0] if saved else now_s, (), holds)
+
+    def steps(self, service: str, step_s: int, since_s: int, limit: int = -1) -> list[Step]:
+        return self._rows(Step, service, step_s, since_s, limit)
+
+    def vitals(self, service: str, step_s: int, since_s: int, limit: int = -1) -> list[Vitals]:
+        return self._rows(Vitals, service, step_s, since_s, limit)
+
+    def _rows(self, kind: Any, service: str, step_s: int, since_s: int, limit: int) -> list[Any]:
+        columns = ", ".join(field.name for field in fields(kind))
+        rows = self._select(columns, service, step_s, since_s, math.inf, limit)
+        # SQLite stores NaN as NULL.
+        return [kind(*(math.nan if x is None else x for x in row)) for row in rows]
+
+    def _select(
+        self, columns: str, service: str, step_s: int, from_s: int, to_s: float, limit: int = -1
+    ) -> list[Any]:
+        with self._database.open() as db:
+            return db.execute(
+                f"""SELECT {columns} FROM steps WHERE service = ? AND step_s = ?
+                AND start_s >= ? AND start_s < ? ORDER BY start_s LIMIT ?""",
+                [service, step_s, from_s, to_s, limit],
+            ).fetchall()

@@ -1,0 +1,74 @@
+"""The journal's SQLite file: its format, and getting past damage to it."""
+
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+import structlog
+
+from foresail.errors import ForesailError
+
+FORMAT = 1
+SCHEMA = f"""
+PRAGMA journal_mode = WAL;
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS steps (
+    service TEXT, step_s INTEGER, start_s INTEGER, mean_rps REAL, peak_rps REAL, seen REAL,
+    replicas INTEGER, ready INTEGER, error_rps REAL, latency_s REAL,
+    cpu REAL, memory_bytes REAL, tasks_seen INTEGER,
+    PRIMARY KEY (service, step_s, start_s)
+) WITHOUT ROWID;
+CREATE TABLE IF NOT EXISTS decisions (
+    service TEXT, time_s REAL, before INTEGER, after INTEGER, wanted INTEGER, reason TEXT,
+    demand_rps REAL, forecast_rps REAL, cover_rps REAL, model TEXT, sentence TEXT, dry_run INTEGER
+);
+CREATE INDEX IF NOT EXISTS decisions_by_time ON decisions (service, time_s);
+CREATE TABLE IF NOT EXISTS holds (
+    service TEXT, saved_s REAL, reason TEXT, replicas INTEGER, until_s REAL
+);
+PRAGMA user_version = {FORMAT};
+COMMIT;
+"""
+DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
+
+log = structlog.get_logger()
+
+
+class Database:
+    def __init__(self, path: Path) -> None:
+        self._path, self._damaged = path, False
+
+    @contextmanager
+    def open(self) -> Iterator[sqlite3.Connection]:
+        """One transaction."""
+        try:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            with closing(sqlite3.connect(self._path)) as db, db:
+                [version] = db.execute("PRAGMA user_version").fetchone()
+                if version == 0:
+                    db.executescript(SCHEMA)
+                elif version != FORMAT:
+                    raise ForesailError(
+                        f"{self._path} has format {version} and this Foresail reads {FORMAT}, "
+                        "so nothing is journalled. Upgrade."
+                    )
+                yield db
+        except (sqlite3.Error, OSError) as error:
+            self._damaged |= (getattr(error, "sqlite_errorcode", 0) & 0xFF) in DAMAGE
+            raise ForesailError(f"Cannot use the journal {self._path}: {error}.") from None
+
+    def set_aside_if_damaged(self) -> None:
+        """For the one writer. The file is kept, as `sqlite3 .recover` can save most of it."""
+        if not self._damaged:
+            return
+        aside = self._path.with_name(f"damaged-{self._path.name}")
+        try:
+            for suffix in ("-wal", "-shm", ""):
+                Path(f"{aside}{suffix}").unlink(missing_ok=True)
+                if (part := Path(f"{self._path}{suffix}")).exists():
+                    part.rename(f"{aside}{suffix}")
+        except OSError as error:
+            raise ForesailError(f"Cannot set the damaged journal aside: {error}.") from None
+        self._damaged = False
+        log.warning(f"The journal was damaged. It is now {aside}, and a new one begins.")

@@ -1,0 +1,42 @@
+"""The CPU and memory of containers on every node, from the agent on each."""
+
+import socket
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+
+from foresail.errors import ForesailError
+from foresail.scaler.agent import PATH
+from foresail.scaler.monitor.containers import Reading
+
+TIMEOUT = httpx.Timeout(15, connect=2)
+AT_ONCE = 16
+
+
+class Agents:
+    def __init__(self, address: tuple[str, int], token: str | None) -> None:
+        self._host, self._port = address
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._client = httpx.Client(headers=headers, timeout=TIMEOUT, trust_env=False)
+
+    def read(self, containers: Collection[str]) -> dict[str, Reading]:
+        """A silent agent's containers are left out. Raises only if none answers."""
+        try:
+            addresses = socket.gethostbyname_ex(self._host)[2]
+        except OSError as error:
+            raise ForesailError(f"Cannot find the agents at {self._host}: {error}.") from None
+        with ThreadPoolExecutor(AT_ONCE) as pool:
+            asked = [pool.submit(self._ask, address, containers) for address in addresses]
+        heard = [each.result() for each in asked if not each.exception()] or [asked[0].result()]
+        return {container: each for readings in heard for container, each in readings.items()}
+
+    def _ask(self, address: str, containers: Collection[str]) -> dict[str, Reading]:
+        try:
+            url = f"http://{address}:{self._port}{PATH}"
+            reply = self._client.post(url, json=list(containers))
+            if reply.status_code != 200:
+                raise ForesailError(f"The agents refuse: {reply.json()['error']}.")
+            return {name: Reading(*map(float, each)) for name, each in reply.json().items()}
+        except (httpx.HTTPError, ValueError, KeyError, TypeError) as error:
+            raise ForesailError(f"No agent at {self._host} answers: {error}.") from None
