@@ -1,166 +1,140 @@
-"""A real Docker Swarm and HAProxy in a private network, with no route out and no registry."""
+"""The sample app behind the HAProxy that Foresail ships, on a real engine."""
 
-import ctypes
 import io
-import os
-import re
-import shutil
+import json
 import subprocess
 import tarfile
-import tempfile
-from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import docker
-from docker import types
 
 from support import eventually
 
-CLONE_NEWNET = 0x40000000
+SHIPPED = Path(__file__).parents[2] / "docker"
 SITE = "http://127.0.0.1:8080/"
-STATS = "http://foresail:stats-secret@127.0.0.1:8404/stats"
-PROXY_CONFIG = """\
-resolvers swarm
-  nameserver embedded 127.0.0.11:53
-  accepted_payload_size 4096
-
-defaults
-  mode http
-  retries 5
-  option redispatch 1
-  retry-on all-retryable-errors
-  timeout connect 500ms
-  timeout server 5s
-  timeout client 30s
-
-backend replicas
-  server-template task 30 tasks.shop_web:8000 resolvers swarm init-addr none check inter 1s
-
-frontend web
-  bind :8080
-  default_backend replicas
-
+STATS = "http://foresail:stats-secret@127.0.0.1:8405/stats"
+MORE_PROXY_CONFIG = """
 frontend raw
   mode tcp
   bind :8081
 
 frontend admin
-  bind :8404
+  bind :8405
   stats uri /stats
   stats auth foresail:stats-secret
+
+frontend sites
+  bind :8082
+  use_backend other if { path /other }
+  default_backend web
+
+backend other
+  http-request return status 200
 """
+# The images are all but empty, and run this machine's programs.
+PROGRAMS = ["/usr:/usr:ro"]
+APP = {
+    "command": ["/usr/bin/python3", "/app.py"],
+    "volumes": PROGRAMS,
+    "environment": {"CAPACITY_RPS": "40", "STARTUP_S": "0.5", "DRAIN_S": "1.5"},
+    "healthcheck": {
+        "test": ["CMD", "/usr/bin/busybox", "wget", "-qO-", "127.0.0.1:8000/health"],
+        "interval": "1s",
+        "start_period": "30s",
+    },
+}
+PROXY = {"command": ["/usr/sbin/haproxy", "-W", "-db", "-f", "/haproxy.cfg"], "volumes": PROGRAMS}
 
 
-class NoEngineError(Exception):
-    pass
+def cli(*words, text=None):
+    done = subprocess.run(["docker", *map(str, words)], input=text, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
 
 
-@contextmanager
-def private_network():
-    """Moves this thread, and so all that it starts, to where only loopback exists."""
-    libc = ctypes.CDLL(None, use_errno=True)
-    with Path("/proc/thread-self/ns/net").open() as home:
-        if libc.unshare(CLONE_NEWNET):
-            raise NoEngineError(f"no network namespace: {os.strerror(ctypes.get_errno())}")
-        try:
-            subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-            yield
-        finally:
-            libc.setns(home.fileno(), CLONE_NEWNET)
-
-
-@contextmanager
-def swarm():
-    """Yields the engine's address."""
-    needs = ("dockerd", "haproxy", "busybox", "ip", "iptables")
-    if missing := [program for program in needs if not shutil.which(program)]:
-        raise NoEngineError(f"not installed: {', '.join(missing)}")
-    with ExitStack() as stack:
-        stack.enter_context(private_network())
-        # Not pytest's folder: a socket's path must be short.
-        home = Path(tempfile.mkdtemp(prefix="swarm", dir="/tmp"))
-        stack.callback(_remove, home)
-        address = f"unix://{home}/docker.sock"
-        (home / "daemon.json").write_text("{}")
-        places = {
-            "config-file": "daemon.json",
-            "data-root": "lib",
-            "exec-root": "run",
-            "pidfile": "pid",
-        }
-        options = [f"--{option}={home / name}" for option, name in places.items()]
-        log = stack.enter_context((home / "log").open("w"))
-        engine = subprocess.Popen(
-            ["dockerd", f"--host={address}", *options], stdout=log, stderr=log
-        )
-        stack.callback(engine.wait)
-        stack.callback(engine.terminate)
-        eventually(lambda: engine.poll() is not None or "API listen" in (home / "log").read_text())
-        if engine.poll() is not None:
-            raise NoEngineError((home / "log").read_text()[-600:])
-        api = stack.enter_context(docker.APIClient(address))
-        api.init_swarm(advertise_addr="127.0.0.1", listen_addr="127.0.0.1")
-        stack.callback(api.leave_swarm, force=True)
-        yield address
-
-
-def _remove(home):
-    mounts = [line.split()[1] for line in Path("/proc/mounts").read_text().splitlines()]
-    for mount in sorted(mounts, reverse=True):
-        if Path(mount).is_relative_to(home):
-            subprocess.run(["umount", "--lazy", mount], check=True)
-    shutil.rmtree(home)
+def images(api, proxy_config=None):
+    """Three releases of the app, by id: a tag would send the engine to Docker Hub."""
+    app = (SHIPPED / "sample/app.py").read_text()
+    proxy_config = proxy_config or (SHIPPED / "haproxy.cfg").read_text() + MORE_PROXY_CONFIG
+    ids = {}
+    for name, source in (("good", app), ("next", f"{app}\n"), ("bad", "raise SystemExit(3)")):
+        packed = io.BytesIO()
+        with tarfile.open(fileobj=packed, mode="w") as archive:
+            for file, text in (("app.py", source), ("haproxy.cfg", proxy_config)):
+                member = tarfile.TarInfo(file)
+                member.size = len(text)
+                archive.addfile(member, io.BytesIO(text.encode()))
+            for folder in ("bin", "lib", "lib64"):
+                link = tarfile.TarInfo(folder)
+                link.type, link.linkname = tarfile.SYMTYPE, f"usr/{folder}"
+                archive.addfile(link)
+        api.import_image_from_data(packed.getvalue(), repository=name)
+        ids[name] = api.inspect_image(name)["Id"]
+    return ids
 
 
 class Shop:
-    """The service `shop_web` behind HAProxy, both from an image of this machine's programs."""
+    """Swarm services on one network, each deployed as a stack of its own by the Docker CLI."""
 
-    def __init__(self, address):
-        self.api = docker.APIClient(address)
-        self.api.import_image_from_data(_image(), repository="shop")
-        # By id, because a tag would send the engine to Docker Hub.
-        self.image = self.api.inspect_image("shop")["Id"]
+    def __init__(self, address, proxy_config=None):
+        self.address, self.api = address, docker.APIClient(address)
+        self.images = images(self.api, proxy_config)
         self.api.create_network("shop", driver="overlay")
-        self.create("shop_web", types.ServiceMode("replicated", 2))
-        ports = {port: (port, "tcp", "host") for port in (8080, 8404)}
-        self.create("shop_lb", None, ["/haproxy", "-W", "-db", "-f", "/haproxy.cfg"], ports)
 
-    def create(self, name, mode, command=("/busybox", "httpd", "-f", "-p", "8000"), ports=None):
-        container = types.ContainerSpec(self.image, list(command), stop_signal="SIGKILL")
-        self.api.create_service(
-            types.TaskTemplate(container, networks=["shop"]),
-            name=name,
-            labels={"team": "shop"},
-            mode=mode,
-            # Round-robin DNS needs no IPVS, which some kernels lack.
-            endpoint_spec=types.EndpointSpec("dnsrr", ports),
+    def deploy(self, name="shop_web", image="good", service=APP, env=(), **deploy):
+        stack, short = name.split("_")
+        # Round-robin DNS needs no IPVS, which some kernels lack.
+        deploy = {"endpoint_mode": "dnsrr", "restart_policy": {"delay": "500ms"}} | deploy
+        service = service | {"image": self.images[image], "networks": ["shop"], "deploy": deploy}
+        service["environment"] = service.get("environment", {}) | dict(env)
+        file = {
+            "version": "3.8",
+            "services": {short: service},
+            "networks": {"shop": {"external": True}},
+        }
+        cli("stack", "deploy", "--resolve-image=never", "-c", "-", stack, text=json.dumps(file))
+
+    def deploy_proxy(self, name="edge_lb", ports=(8080, 8081, 8082, 8405), offset=0):
+        ports = [{"target": port, "published": port + offset, "mode": "host"} for port in ports]
+        self.deploy(
+            name,
+            service=PROXY | {"ports": ports, "stop_signal": "SIGKILL"},
+            env={"REPLICAS_DNS": "tasks.shop_web"},
+            placement={"constraints": ["node.role == manager"]},
         )
+        self.wait_for(1, name)
+
+    def remove(self, name="shop_web"):
+        self.api.remove_service(name)
+        for container in self.api.containers(filters={"name": f"{name}."}):
+            subprocess.run(["docker", "kill", container["Id"]], capture_output=True)  # no draining
+
+    def spec(self, name="shop_web"):
+        return self.api.inspect_service(name)["Spec"]
+
+    def count(self, name="shop_web"):
+        return self.spec(name)["Mode"]["Replicated"]["Replicas"]
+
+    def update_state(self):
+        return self.api.inspect_service("shop_web").get("UpdateStatus", {}).get("State")
+
+    def tasks(self, name="shop_web"):
+        tasks = self.api.tasks({"service": name, "desired-state": "running"})
+        return [task for task in tasks if task["Status"]["State"] == "running"]
 
     def running(self, name="shop_web"):
         """The running tasks' containers, by task id."""
-        tasks = self.api.tasks({"service": name, "desired-state": "running"})
-        return {
-            task["ID"]: task["Status"]["ContainerStatus"]["ContainerID"]
-            for task in tasks
-            if task["Status"]["State"] == "running"
-        }
+        return {t["ID"]: t["Status"]["ContainerStatus"]["ContainerID"] for t in self.tasks(name)}
 
-    def reload_proxy(self):
-        [container] = self.running("shop_lb").values()
-        self.api.kill(container, "SIGUSR2")
+    def runs_only(self, image):
+        """Whether the service is whole, and all on this release."""
+        running = [task["Spec"]["ContainerSpec"]["Image"] for task in self.tasks()]
+        wanted = self.spec()["TaskTemplate"]["ContainerSpec"]["Image"]
+        return wanted == self.images[image] and running == [wanted] * self.count()
 
+    def wait_for(self, count, name="shop_web"):
+        eventually(lambda: len(self.running(name)) == count)
 
-def _image():
-    packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w", dereference=True) as archive:
-        for name in ("haproxy", "busybox"):
-            program = shutil.which(name)
-            archive.add(program, name)
-            linked = subprocess.run(["ldd", program], capture_output=True, text=True).stdout
-            for library in re.findall(r"(/\S+) \(0x", linked):
-                archive.add(library)
-        for name, text in (("haproxy.cfg", PROXY_CONFIG), ("index.html", "ok\n")):
-            member = tarfile.TarInfo(name)
-            member.size = len(text)
-            archive.addfile(member, io.BytesIO(text.encode()))
-    return packed.getvalue()
+    def signal_proxy(self, signal):
+        [container] = self.running("edge_lb").values()
+        self.api.kill(container, signal)

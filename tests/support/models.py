@@ -3,14 +3,22 @@
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
 from foresail import modelfile
-from foresail.core.forecast import NO_MODEL
+from foresail.core.forecast import NO_MODEL, Model
+from foresail.core.forecast.grid import HORIZONS, PRIOR
 from support import MONDAY, daily
 
 
 def model_files(model=NO_MODEL, seed=None):
     seed = seed or daily(1, start_s=MONDAY - 86400)
     return modelfile.dump(modelfile.Bundle(model, seed, "UTC", seed.start_s))
+
+
+def absurd_model(rise):
+    """An ARIMA that always expects this many typical moves."""
+    return Model("arima", {"response": np.zeros((HORIZONS[-1], 4)), "residuals": PRIOR * 0 + rise})
 
 
 def add_version(registered, files=None):

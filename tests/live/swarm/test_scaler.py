@@ -16,7 +16,7 @@ from support import eventually, foresail, service, write_trace
 from support.lab import STATS
 from support.load import Load
 
-STEP_S, QUIET_RPS, BUSY_RPS, REPLICA_RPS = 5, 15, 150, 20
+STEP_S, QUIET_RPS, BUSY_RPS, REPLICA_RPS = 5, 15, 75, 10
 
 
 def history_until_now():
@@ -77,7 +77,7 @@ def test_an_lstm_from_mlflow_scales_a_swarm_service_out_and_back_in(shop, config
             eventually(lambda: len(shop.running()) <= 3, timeout_s=600)
             print(f"from {len(busy)} tasks back to 3 in {time.monotonic() - began:.0f} s")
             assert shop.running().items() <= busy.items()
-            assert "UpdateStatus" not in shop.api.inspect_service("shop_web")
+            assert shop.update_state() is None
 
             client.set_registered_model_alias(model, "production", by_kind["arima"])
             arima, began = f"ARIMA, version {by_kind['arima']}", time.monotonic()

@@ -10,7 +10,7 @@ from foresail.scaler.monitor.meter import Feed
 from support import eventually
 from support.lab import SITE, STATS
 
-pytestmark = pytest.mark.usefixtures("shop")
+pytestmark = pytest.mark.usefixtures("swarm")
 
 
 def visit(times):
@@ -21,31 +21,33 @@ def visit(times):
 
 def test_it_counts_requests_not_connections_nor_its_own_polls():
     source = HaproxySource(STATS)
-    before = source.read()["web"]
+    before = source.read()["frontend web"].requests
     visit(25)
-    assert source.read()["web"] - before == 25
+    assert source.read()["frontend web"].requests - before == 25
 
 
 def test_a_tcp_frontend_is_unknown_rather_than_zero():
     collector = Collector(HaproxySource(STATS), time.time)
-    collector.wanted.add("raw")
-    with pytest.raises(ForesailError, match=r"no HTTP requests for raw\. It counts them for: web"):
+    collector.wanted.add("frontend raw")
+    with pytest.raises(
+        ForesailError, match=r"no HTTP requests for frontend raw\. .*: frontend web"
+    ):
         collector.poll()
 
 
-def test_a_reload_is_noticed_even_when_the_count_has_passed_its_old_value(shop):
+def test_a_reload_is_noticed_even_when_the_count_has_passed_its_old_value(swarm):
     source = HaproxySource(STATS)
-    shop.reload_proxy()
-    eventually(lambda: source.read()["web"] == 0)
+    swarm.signal_proxy("SIGUSR2")
+    eventually(lambda: source.read()["frontend web"].requests == 0)
     visit(3)
     for _ in range(50):
-        polls = source.read()["admin"]
+        polls = source.read()["frontend admin"].requests
     collector = Collector(source, time.time)
-    feed = Feed(collector, "web", stale_s=600, keep_s=600)
+    feed = Feed(collector, "frontend web", stale_s=600, keep_s=600)
     collector.poll()
     feed.update()
-    shop.reload_proxy()
-    eventually(lambda: source.read()["admin"] < polls)
+    swarm.signal_proxy("SIGUSR2")
+    eventually(lambda: source.read()["frontend admin"].requests < polls)
     visit(5)
     collector.poll()
     feed.update()
@@ -53,7 +55,7 @@ def test_a_reload_is_noticed_even_when_the_count_has_passed_its_old_value(shop):
 
 
 @pytest.mark.parametrize(
-    "url", [STATS.replace("stats-", "wrong-"), STATS.replace("8404", "8405"), STATS[:-5]]
+    "url", [STATS.replace("stats-", "wrong-"), STATS.replace("8405", "8406"), STATS[:-5]]
 )
 def test_errors_never_show_the_password(url):
     with pytest.raises(ForesailError, match=r"HAProxy at 127\.0\.0\.1") as error:

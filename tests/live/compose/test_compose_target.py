@@ -1,0 +1,152 @@
+"""The `docker` target, on a plain engine and beside the real Compose."""
+
+import json
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+import docker
+import pytest
+
+from support import engines, eventually, foresail, lab
+from support.load import Load
+from support.running import WORKING, quick
+
+TARGET = {"docker": {"project": "shop", "service": "web"}}
+
+
+class Project:
+    def __init__(self, address, folder):
+        self.api, self._file = docker.APIClient(address), folder / "compose.json"
+        self.images = lab.images(self.api)
+
+    def write(self, image="good", **web):
+        proxy = lab.PROXY | {
+            "image": self.images["good"],
+            "environment": {"REPLICAS_DNS": "web"},
+            "ports": ["127.0.0.1:8080:8080", "127.0.0.1:8405:8405"],
+            "stop_signal": "SIGKILL",
+        }
+        app = lab.APP | {"image": self.images[image], "networks": ["default", "data"]} | web
+        file = {"version": "2.4", "services": {"web": app, "lb": proxy}, "networks": {"data": {}}}
+        self._file.write_text(json.dumps(file))
+
+    def compose(self, *words):
+        command = ["docker-compose", "-p", "shop", "-f", self._file, *words]
+        done = subprocess.run(command, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    def up(self, count, **changes):
+        self.write(**changes)
+        self.compose("up", "--detach", f"--scale=web={count}")
+
+    def web(self, **filters):
+        filters |= {"label": "com.docker.compose.service=web"}
+        return {each["Id"]: each for each in self.api.containers(all=True, filters=filters)}
+
+    def healthy(self):
+        return self.web(health="healthy")
+
+
+@contextmanager
+def plain_engine():
+    with engines.private_network(), engines.engine() as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def engine(start_engine, tmp_path_factory):
+    with ExitStack() as stack:
+        yield Project(start_engine(stack, plain_engine()), tmp_path_factory.mktemp("compose"))
+
+
+@pytest.fixture
+def project(engine):
+    yield engine
+    for container in engine.api.containers(all=True):
+        engine.api.remove_container(container, force=True)
+
+
+def web(**changes):
+    return {"web": quick(target=TARGET, **changes)}
+
+
+def test_it_scales_out_and_in_with_no_request_dropped(project, run):
+    project.up(2)
+    eventually(lambda: len(project.healthy()) == 2)
+    original, scaler = project.web(), run(services=web())
+    scaler.until(*WORKING)
+    with Load(16) as load:
+        scaler.watch(2)
+        load.rps = 70
+        eventually(lambda: len(project.healthy()) >= 4)
+        scaler.until("steady")
+        for container in project.healthy().values():
+            assert set(container["NetworkSettings"]["Networks"]) == {"shop_default", "shop_data"}
+        assert len(project.compose("ps", "--quiet", "web").split()) >= 4
+        eventually(lambda: scaler.latest()["tasks_seen"] >= 4)
+
+        load.rps = 16
+        eventually(lambda: project.web().keys() == original.keys())
+    assert set(load.tally) == {200}
+    assert not {"manual_minimum", "count_reset"} & set(scaler.log.replace("=", " ").split())
+
+
+def test_deploys_and_people(project, run):
+    project.up(2)
+    with Load(50):
+        scaler = run(services=web())
+        eventually(lambda: scaler.until("steady")["ready"] >= 3)
+        project.up(7)
+        scaler.until("manual_minimum", after=7)
+        assert foresail("replicas", "web", cwd=scaler.folder).stdout == "7\n"
+
+        project.up(7, image="next")
+        eventually(lambda: len(project.healthy()) == len(project.web()) == 7)
+        project.up(1, image="good")
+        eventually(lambda: len(project.healthy()) >= 3)
+        assert {each["ImageID"] for each in project.web().values()} == {project.images["good"]}
+
+        project.compose("stop", "web")
+        scaler.until("paused")
+        scaler.watch(1)
+        assert not project.web(status="running")
+        project.compose("start", "web")
+        eventually(lambda: scaler.latest()["ready"] >= 3)
+
+        project.compose("down")
+        assert "has no web" in scaler.until("target_unknown")["sentence"]
+        assert not project.web()
+
+
+def test_containers_that_crash_are_not_replaced_without_end(project, run):
+    project.up(2, image="bad")
+    scaler = run(services=web())
+    assert "exit with code 3" in scaler.until("crashing")["sentence"]
+    scaler.watch(2)
+    assert len(project.web()) == 2
+    project.up(2)
+    scaler.until(ready=2)
+
+
+@pytest.mark.parametrize(
+    ("fixed", "words"),
+    [({"container_name": "the-web"}, "`container_name`"), ({"ports": ["8000:8000"]}, "host port")],
+)
+def test_a_service_that_cannot_have_two_containers_is_left_alone(project, run, fixed, words):
+    project.up(1, **fixed)
+    assert words in run(services=web()).until("target_unknown")["sentence"]
+    assert len(project.web()) == 1
+
+
+def test_of_two_scalers_only_one_acts(project, run):
+    project.up(2)
+    first = run(folder="first", services=web(replicas={"min": 3, "max": 3}))
+    first.until(before=3)
+    second = run(folder="second", services=web(replicas={"min": 4, "max": 4}))
+    second.until("standby")
+    assert {(each["reason"], each["before"]) for each in second.watch(3)} == {("standby", 3)}
+    first.stop()
+    second.until(before=4)
+    second.stop()
+    assert not project.api.containers(all=True, filters={"label": "foresail.lease"})

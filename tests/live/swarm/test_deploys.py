@@ -1,0 +1,141 @@
+"""Deploys and rollbacks by the real Docker CLI, under load, while the scaler scales."""
+
+import pytest
+
+from support import eventually, foresail
+from support.lab import APP, cli
+from support.running import WORKING
+
+ROLLING = {"order": "start-first", "parallelism": 2, "failure_action": "rollback", "monitor": "2s"}
+
+
+@pytest.fixture
+def scaler(shop, load, run):
+    scaler = run()
+    load.rps = 50
+    eventually(lambda: scaler.until("steady")["ready"] >= 3)
+    return scaler
+
+
+def command(scaler, *words):
+    done = foresail(*words, cwd=scaler.folder)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def scale_out(shop, load):
+    count = shop.count()
+    load.rps = 20 * count + 15
+    eventually(lambda: shop.count() > count)
+
+
+def test_a_deploy_that_is_given_the_count_causes_no_dip(shop, load, scaler):
+    count, ready = int(command(scaler, "replicas", "web")), []
+    shop.deploy(image="next", replicas=count, update_config=ROLLING)
+    scaler.until("rollout")
+    load.rps = 25  # which would otherwise scale in
+
+    def done():
+        ready.append(len(shop.running()))
+        return shop.update_state() == "completed"
+
+    eventually(done)
+    assert min(ready) >= count >= 3
+    assert scaler.until("recent_deploy")["after"] == shop.count() == count
+    assert shop.runs_only("next")
+    eventually(lambda: shop.count() < count)
+    assert set(load.tally) == {200}
+    assert "count_reset" not in scaler.log
+
+
+@pytest.mark.parametrize("image", ["good", "next"])
+def test_a_deploy_that_resets_the_count_is_corrected_with_a_hint(shop, scaler, image):
+    count = shop.count()
+    shop.deploy(image=image, replicas=1)
+    line = scaler.logged(r"Scaling out from 1 to (\d+): (.*)")
+    assert int(line[1]) >= count
+    assert "`foresail replicas`" in line[2]
+    assert "reason=count_reset" in line[2]
+    eventually(lambda: shop.count() >= count and shop.runs_only(image))
+
+
+def test_a_rolling_update_ends_well_though_it_is_scaled(shop, load, scaler):
+    shop.deploy(image="next", replicas=shop.count(), update_config=ROLLING | {"delay": "3s"})
+    scaler.until("rollout")
+    scale_out(shop, load)
+    eventually(lambda: shop.runs_only("next"))
+    assert set(load.tally) == {200}
+    assert "Completed" not in scaler.log
+
+
+def test_an_automatic_rollback_is_left_alone(shop, load, scaler):
+    shop.deploy(image="next", replicas=shop.count(), update_config=ROLLING)
+    eventually(lambda: shop.update_state() == "completed")
+    scale_out(shop, load)  # so that Foresail keeps a spec, which it must not use here
+    shop.deploy(image="bad", replicas=shop.count(), update_config=ROLLING)
+    eventually(lambda: shop.update_state() == "rollback_completed")
+    scaler.watch(1)
+    eventually(lambda: shop.runs_only("next"))
+    assert set(load.tally) == {200}
+
+
+@pytest.mark.parametrize("parallelism", [1, 0])
+def test_an_automatic_rollback_survives_scaling(shop, load, scaler, parallelism):
+    # This release never listens, and fails only after the scaler has scaled.
+    dying = {"command": ["/usr/bin/busybox", "sh", "-c", "/usr/bin/busybox sleep 5; exit 3"]}
+    shop.deploy(
+        image="bad",
+        service=APP | dying,
+        replicas=shop.count(),
+        update_config=ROLLING | {"parallelism": parallelism},
+    )
+    scaler.until("rollout")
+    scale_out(shop, load)
+    previous = shop.api.inspect_service("shop_web")["PreviousSpec"]
+    assert previous["TaskTemplate"]["ContainerSpec"]["Image"] == shop.images["bad"]
+    count = shop.count()
+
+    scaler.logged(f"Completed Swarm's rollback, to {shop.images['good']}")
+    eventually(lambda: shop.runs_only("good"))
+    assert shop.count() >= count
+    assert "manual_minimum" not in scaler.log
+
+
+def test_dockers_own_rollback_and_revert_both_work_after_scaling(shop, load, scaler):
+    for way in ("rollback", "revert"):
+        shop.deploy(image="next", replicas=shop.count(), update_config={"parallelism": 0})
+        eventually(lambda: shop.update_state() == "completed")
+        scale_out(shop, load)
+        count = shop.count()
+        if way == "rollback":
+            cli("service", "rollback", "--detach", "shop_web")
+        else:
+            scaler.stop()  # it needs neither the scaler nor its disk
+            assert shop.images["good"] in command(scaler, "revert", "web")
+        eventually(lambda: shop.runs_only("good"))
+        assert shop.count() >= count
+
+
+def test_a_failing_rollout_that_swarm_paused_is_not_resumed(shop, load, scaler):
+    count = shop.count()
+    shop.deploy(image="bad", replicas=count)
+    assert "`foresail revert`" in scaler.until("rollout_failed")["sentence"]
+    load.rps = 20 * count + 15
+    eventually(lambda: scaler.latest()["wanted"] > count)
+    assert (shop.count(), shop.update_state()) == (count, "paused")
+
+    command(scaler, "revert", "web")
+    eventually(lambda: shop.count() > count and shop.runs_only("good"))
+    scaler.until(*WORKING, "recent_deploy")
+
+
+def test_the_commands_before_a_first_deploy_and_without_docker(shop, run):
+    scaler = run("--dry-run")
+    done = foresail("revert", "web", cwd=scaler.folder)
+    assert (done.returncode, "has an earlier spec" in done.stderr) == (1, True)
+    shop.remove()
+    assert command(scaler, "replicas", "web") == "2\n"
+    nowhere = {"DOCKER_HOST": f"unix://{scaler.folder}/none.sock"}
+    done = foresail("replicas", "web", cwd=scaler.folder, env=nowhere)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert done.stderr.startswith("Docker does not answer")

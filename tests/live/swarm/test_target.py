@@ -1,0 +1,52 @@
+import pytest
+
+from foresail.errors import ForesailError
+from foresail.scaler.engine import Engine
+from foresail.scaler.execute import Deployment
+from foresail.scaler.execute.swarm import SwarmTarget
+from support.lab import cli
+
+
+@pytest.fixture
+def target(shop):
+    return SwarmTarget(Engine(), "shop_web")
+
+
+def test_scaling_changes_the_count_and_nothing_else(shop, target):
+    spec, tasks = shop.spec(), shop.running()
+    target.scale(target.observe(), 4)
+    assert len(target.observe().ready) == 2
+    shop.wait_for(4)
+    assert tasks.items() <= shop.running().items()
+    assert set(target.observe().ready) == set(shop.running().values())
+    assert shop.spec() == spec | {"Mode": {"Replicated": {"Replicas": 4}}}
+
+
+def test_an_order_that_changes_nothing_or_is_out_of_date_is_not_written(shop, target):
+    target.scale(target.observe(), 2)
+    target.scale(Deployment(7), 5)
+    assert "PreviousSpec" not in shop.api.inspect_service("shop_web")
+
+
+def test_no_way_of_setting_the_count_passes_for_a_deploy(shop, target):
+    revision = target.observe().revision
+    cli("service", "scale", "--detach", "shop_web=3")
+    cli("service", "update", "--detach", "--replicas=4", "shop_web")
+    assert target.observe() == Deployment(4, revision=revision)
+    shop.deploy(replicas=2)
+    assert target.observe().revision == revision
+    cli("service", "update", "--detach", "--force", "shop_web")
+    assert target.observe().revision != revision
+
+
+def test_the_start_of_an_id_is_not_a_name(shop):
+    start_of_an_id = shop.api.inspect_service("shop_web")["ID"][:6]
+    with pytest.raises(ForesailError, match="no service"):
+        SwarmTarget(Engine(), start_of_an_id).observe()
+
+
+def test_an_unknown_context_does_not_fall_back_to_another_engine(swarm, monkeypatch):
+    monkeypatch.delenv("DOCKER_HOST")
+    monkeypatch.setenv("DOCKER_CONTEXT", "stagign")
+    with pytest.raises(ForesailError, match="stagign, which does not exist"):
+        SwarmTarget(Engine(), "edge_lb").observe()
