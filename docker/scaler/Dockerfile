@@ -1,0 +1,26 @@
+# The scaler and the agent. From the root of the checkout: docker build -f docker/scaler/Dockerfile .
+ARG BASE=python:3.11-slim
+
+FROM $BASE AS build
+RUN pip install --no-cache-dir "uv>=0.14,<0.15"
+ENV UV_NO_CACHE=1 UV_COMPILE_BYTECODE=1 VIRTUAL_ENV=/opt/foresail
+WORKDIR /source
+COPY pyproject.toml requirements.txt ./
+RUN uv venv $VIRTUAL_ENV && uv pip install -r pyproject.toml --constraint requirements.txt
+COPY README.md ./
+COPY dags dags
+COPY src src
+RUN uv pip install --no-deps .
+
+FROM $BASE
+COPY --from=build /opt/foresail /opt/foresail
+COPY docker/probe docker/scaler/foresail /usr/local/bin/
+# The import compiles the standard library's modules, which a read-only root could not keep.
+RUN useradd --uid 10001 --no-create-home foresail \
+ && install -d -o foresail -g foresail /foresail/foresail-data \
+ && /opt/foresail/bin/python -c "import foresail.cli, foresail.scaler.app"
+WORKDIR /foresail
+USER 10001
+HEALTHCHECK --interval=5s --start-period=30s CMD ["probe", "9470", "/healthz"]
+ENTRYPOINT ["foresail"]
+CMD ["run"]
