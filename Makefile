@@ -3,7 +3,7 @@ UV := .uv/bin/uv
 BIN := .venv/bin
 EXPORT := $(UV) export --quiet --locked --all-extras --no-dev --no-emit-project --no-hashes --no-header
 
-.PHONY: install demo test test-live test-install check lock
+.PHONY: install demo test test-live test-install test-deploy check lock
 
 install: $(UV)
 	@$(UV) sync --locked --all-extras
@@ -17,13 +17,17 @@ demo: install
 	@$(BIN)/foresail demo $(ARGS)
 
 test: install
-	$(BIN)/pytest --ignore tests/live --ignore tests/install -n 2 --dist loadfile $(ARGS)
+	$(BIN)/pytest --ignore tests/live --ignore tests/install --ignore tests/deploy \
+		-n 2 --dist loadfile $(ARGS)
 
 test-live: install
 	$(BIN)/pytest tests/live $(ARGS)
 
 test-install: install
 	$(BIN)/pytest tests/install $(ARGS)
+
+test-deploy: install
+	$(BIN)/pytest tests/deploy $(ARGS)
 
 check: install
 	$(BIN)/ruff check .
