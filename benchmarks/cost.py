@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import structlog
 
 import cases
 from foresail.config import Config
@@ -79,7 +78,6 @@ def growth(folder: Path, days: float, step_s: int) -> dict[str, object]:
 
 
 def main() -> None:
-    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
         sizes = {

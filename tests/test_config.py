@@ -55,6 +55,9 @@ def test_defaults(load, tmp_path, encoding):
         ("  web:", "  ../web:", "line 2: services.../web: a name is"),
         ("shop_web", '"${NOT_SET}"', "line 9: services.web.target.swarm.service: the environment"),
         ('"http://lb:8404/stats"', '["http://a/s", "http://a/s"]', "listed twice"),
+        (", frontend: web", "", "line 7: services.web.demand.haproxy: name the service's"),
+        ("      swarm", "      docker: {project: a, service: b}\n      swarm", "either `swarm` or"),
+        ("services", "agents: http://agents\nservices", "line 1: agents: write a host and a port"),
         ("services", "history: s3://bucket\nservices", "line 1: history: must be a folder"),
         ("services", "listen: 0.0.0.0:9470\nservices", "needs a `token`"),
         ("services", "listen: 10.0.0.1:9470\ntoken: ''\nservices", "needs a `token`"),
@@ -99,3 +102,12 @@ def test_the_documented_configs_load(load, monkeypatch, page):
     monkeypatch.setenv("FORESAIL_TOKEN", "x")
     text = (Path(__file__).parents[1] / page).read_text()
     assert load(re.search(r"```yaml\n(.*?)```", text, re.DOTALL)[1]).service("web")
+
+
+def test_a_variable_can_come_from_a_file_as_dockers_secrets_do(load, tmp_path, monkeypatch):
+    text = f"token: ${{SECRET}}\n{GOOD}"
+    monkeypatch.setenv("SECRET_FILE", str(tmp_path / "secret"))
+    with pytest.raises(ForesailError, match=r"line 1: token: SECRET_FILE names .*: No such file"):
+        load(text)
+    (tmp_path / "secret").write_text("s3cret\r\n", encoding="utf-8-sig")
+    assert load(text).secret == "s3cret"

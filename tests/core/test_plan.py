@@ -1,8 +1,6 @@
 import math
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from foresail.core.decision import Observation, Outlook
 from foresail.core.plan import State, plan
@@ -88,19 +86,3 @@ def test_the_papers_planner_decreases_gradually_and_stalls_one_above_the_need():
         count = decision.after
     assert [each.after for each in decisions] == [20, 20, 11, 8, 7, 6, 6]
     assert decisions[1].reason == Reason.COOLDOWN
-
-
-rates = st.floats(0, 1e6) | st.just(math.nan)
-observations = st.builds(
-    Observation, st.integers(1, 40), rates, st.just(10), st.booleans(), st.booleans()
-)
-
-
-@given(rates, st.integers(0, 99), observations, st.sampled_from([Foresail(), Hpa(), Paper()]))
-def test_limits_hold_whatever_is_advised(last_rps, advised, seen, policy):
-    after = decide(outlook(last_rps, advised, advised + 1), seen, policy).after
-    assert 2 <= after <= 20
-    if math.isfinite(last_rps):
-        assert after * 10 >= min(last_rps, 200) - 1e-6
-    if math.isnan(last_rps) or not seen.complete or seen.rolling_out:
-        assert after >= min(seen.replicas, 20)

@@ -3,44 +3,84 @@ from contextlib import closing
 
 import pytest
 
+from foresail.core.decision import Decision, Outlook
+from foresail.core.reasons import Reason
 from foresail.core.series import DAY_S, Step
 from foresail.errors import ForesailError
-from foresail.scaler.journal import Journal
+from foresail.scaler import journal as module
+from foresail.scaler.journal import Journal, Vitals
 
 
-def test_rows_outlast_a_failed_write(tmp_path):
-    path = tmp_path / "journal.sqlite"
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "journal.sqlite"
+
+
+def add(journal, start_s):
+    journal.add_step(
+        "web", 60, Step(start_s, 5, 6, 1), Vitals(start_s, 3, 2, 0.5, 0.1, 0.9, 1e8, 2)
+    )
+    journal.flush()
+    return [step.start_s // DAY_S for step in journal.steps("web", 60, 0)]
+
+
+def test_rows_outlast_a_failed_write(path):
     journal = Journal(path, lambda: 0)
-    journal.add_step("web", 60, Step(0, 5, 6, 1))
-    path.rename(tmp_path / "away")
+    path.mkdir()
     with pytest.raises(ForesailError, match="Cannot use the journal"):
-        journal.flush()
-    (tmp_path / "away").replace(path)
+        add(journal, 0)
+    path.rmdir()
     journal.flush()
     assert journal.steps("web", 60, 0) == [Step(0, 5, 6, 1)]
+    assert journal.vitals("web", 60, 0) == [Vitals(0, 3, 2, 0.5, 0.1, 0.9, 1e8, 2)]
 
 
-def test_old_rows_are_pruned_but_not_by_one_leap_of_the_clock(tmp_path):
-    now_s = 0
-    journal = Journal(tmp_path / "journal.sqlite", lambda: now_s)
-    kept = []
+def test_old_rows_are_pruned_but_not_by_one_leap_of_the_clock(path):
+    now_s, kept = 0, []
+    journal = Journal(path, lambda: now_s)
     for now_s in (0, 40 * DAY_S, 42 * DAY_S):
-        journal.add_step("web", 60, Step(now_s, 5))
-        journal.flush()
-        kept.append([step.start_s // DAY_S for step in journal.steps("web", 60, 0)])
+        kept.append(add(journal, now_s))
     assert kept == [[0], [0, 40], [40, 42]]
 
 
-def test_a_scaler_that_is_restarted_daily_prunes_too(tmp_path):
+def test_a_scaler_that_is_restarted_daily_prunes_too(path):
     for day in (1, 40, 41):
-        journal = Journal(tmp_path / "journal.sqlite", lambda day=day: day * DAY_S)
-        journal.add_step("web", 60, Step(day * DAY_S, 5))
+        kept = add(Journal(path, lambda day=day: day * DAY_S), day * DAY_S)
+    assert kept == [40, 41]
+
+
+def test_a_service_that_flaps_does_not_grow_the_file_nor_crowd_out_another(path, monkeypatch):
+    monkeypatch.setattr(module, "KEEP_DECISIONS", 2000)
+    journal, sizes = Journal(path, lambda: 0), []
+    decision = Decision(0, 1, 2, 2, Reason.STEADY, 1, Outlook(1, 1, 1, 1, 1, 1, "no model"))
+    journal.add_decision("calm", decision)
+    for _ in range(3):
+        for _ in range(3000):
+            journal.add_decision("web", decision)
         journal.flush()
-    assert [step.start_s // DAY_S for step in journal.steps("web", 60, 0)] == [40, 41]
+        sizes.append(path.stat().st_size)
+    assert sizes[2] < 1.1 * sizes[0]
+    with closing(sqlite3.connect(path)) as db:
+        rows = dict(db.execute("SELECT service, count(*) FROM decisions GROUP BY service"))
+    assert (rows["calm"], 1000 <= rows["web"] <= 2000) == (1, True)
 
 
-def test_a_newer_format_is_refused(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as db:
+@pytest.mark.parametrize("intact_bytes", [0, 4096])
+def test_a_damaged_file_is_kept_aside_and_a_new_one_begins(path, intact_bytes):
+    add(Journal(path, lambda: 0), 0)
+    damaged = path.read_bytes()[:intact_bytes].ljust(path.stat().st_size, b"x")
+    path.write_bytes(damaged)
+    journal = Journal(path, lambda: DAY_S)
+    assert not len(journal.recall("web", 60)[0].trimmed())
+    assert add(journal, DAY_S) == [1]
+    assert path.with_name("damaged-journal.sqlite").read_bytes() == damaged
+
+
+def test_a_newer_format_is_left_untouched(path):
+    with closing(sqlite3.connect(path)) as db:
         db.execute("PRAGMA user_version = 2")
+    content, journal = path.read_bytes(), Journal(path, lambda: 0)
+    assert not len(journal.recall("web", 60)[0].trimmed())
     with pytest.raises(ForesailError, match="has format 2"):
-        Journal(tmp_path / "journal.sqlite", lambda: 0)
+        add(journal, 0)
+    assert path.read_bytes() == content

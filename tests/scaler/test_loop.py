@@ -4,9 +4,11 @@ import threading
 import time
 from contextlib import closing
 
+import numpy as np
 import pytest
 
 from foresail.core.reasons import Reason
+from foresail.errors import ForesailError
 from foresail.scaler.app import Scaler
 from foresail.scaler.monitor import Counters
 from support import eventually, service
@@ -162,3 +164,72 @@ def test_a_dry_run_decides_but_changes_nothing(configure):
     assert world.run(120, rps=200).after >= 20
     assert set(world.counts) == {5}
     assert query(world, "SELECT DISTINCT dry_run FROM decisions") == [(1,)]
+
+
+def test_a_surge_counts_in_full_at_the_next_tick(world):
+    world.run(600, rps=50)
+    assert world.run(2, rps=400).after == 40
+
+
+def test_the_backlog_of_a_stall_is_no_surge(world):
+    world.run(610, rps=100)
+    before = world.replicas
+    world.run(4, rps=0)
+    world.run(2, rps=300)
+    assert world.replicas == before
+
+
+def test_bursts_that_always_come_are_met_as_peaks_not_leaps(world):
+    for _ in range(20):
+        world.run(58, rps=50)
+        world.run(2, rps=400)
+    assert 12 <= world.replicas < 25  # the 10 s peak is 120 req/s
+
+
+def test_a_write_that_timed_out_but_was_made_is_not_taken_for_a_person(world):
+    def scale(seen, count):
+        world.replicas = count
+        raise ForesailError("timed out")
+
+    world.run(600, rps=50)
+    world.scale = scale
+    world.run(60, rps=300)
+    world.run(600, rps=50)
+    assert ("manual_minimum",) not in query(world, "SELECT reason FROM decisions")
+    assert world.replicas < 30
+
+
+def test_a_restart_keeps_the_calibration_and_the_holds(world):
+    for rps in np.random.default_rng(0).uniform(100, 200, 300):
+        world.run(60, rps)
+    world.replicas = 90
+    outlook = world.run(2, rps=150).outlook
+    world.restart()
+    decision = world.run(2, rps=150)
+    assert decision.outlook.cover_rps == pytest.approx(outlook.cover_rps)
+    assert (decision.after, decision.reason) == (90, Reason.MANUAL_MINIMUM)
+    world.now_s += 3600
+    world.restart()
+    assert world.run(900, rps=150).after < 90
+
+
+def test_the_first_decisions_do_not_wait_for_calibration(configure):
+    world = World(configure())
+    world.run(600, rps=100)
+    world.scaler = Scaler(
+        world.config,
+        lambda: world.now_s,
+        source_for=world.proxies.get,
+        target_for=lambda _: (world, None),
+    )
+    world.web, world.replicas = world.scaler.services["web"], 30
+    assert (world.run(4, rps=100).reason, world.replicas) == (Reason.WARMING_UP, 30)
+    assert world.run(10, rps=500).after == 50
+
+
+def test_requests_in_flight_count_as_arrivals(configure):
+    backend = {"haproxy": {"url": "http://a.test/s", "backend": "web"}}
+    world = World(configure(services={"web": service(demand=backend)}))
+    [proxy] = world.proxies.values()
+    proxy.read = lambda: {"backend web": Counters(proxy.total / 4, in_flight=proxy.total * 3 / 4)}
+    assert world.run(120, rps=200).demand_rps == pytest.approx(200)

@@ -7,7 +7,7 @@ import pytest
 from foresail import modelfile
 from foresail.demo.processes import free_port
 from support import daily
-from support.models import add_version, model_files
+from support.models import absurd_model, add_version, model_files
 from support.world import World
 
 
@@ -36,9 +36,9 @@ def test_a_restart_needs_no_registry(config, configure, registered):
 
 
 def test_the_model_seeds_an_empty_journal(config, registered):
-    deploy(registered)
     world = World(config)
     assert world.run(2, rps=50).reason == "unknown_demand"
+    deploy(registered)
     world.check_registry()
     assert world.run(2, rps=50).outlook.forecast_rps == pytest.approx(50, rel=0.1)
 
@@ -49,6 +49,8 @@ def test_the_model_seeds_an_empty_journal(config, registered):
         (model_files() | {modelfile.ARRAYS: b"torn"}, "checksum"),
         (model_files() | {modelfile.MANIFEST: json.dumps({"format": 2}).encode()}, "format 2"),
         (model_files(seed=daily(1, step_s=30)), "step of 30 s"),
+        (model_files(absurd_model(1e6)), "absurd"),
+        (model_files(absurd_model(-1e6)), "absurd"),
         ({"other.txt": b""}, "when asked for model.json"),
     ],
 )

@@ -37,9 +37,12 @@ APP = {
     "command": ["/usr/bin/python3", "/app.py"],
     "volumes": PROGRAMS,
     "environment": {"CAPACITY_RPS": "40", "STARTUP_S": "0.5", "DRAIN_S": "1.5"},
+}
+# Not for every test, as each check costs the engine much CPU.
+CHECKED_APP = APP | {
     "healthcheck": {
         "test": ["CMD", "/usr/bin/busybox", "wget", "-qO-", "127.0.0.1:8000/health"],
-        "interval": "1s",
+        "interval": "2s",
         "start_period": "30s",
     },
 }
@@ -85,6 +88,8 @@ class Shop:
         stack, short = name.split("_")
         # Round-robin DNS needs no IPVS, which some kernels lack.
         deploy = {"endpoint_mode": "dnsrr", "restart_policy": {"delay": "500ms"}} | deploy
+        deploy.setdefault("update_config", {"parallelism": 0})
+        deploy.setdefault("rollback_config", {"parallelism": 0})
         service = service | {"image": self.images[image], "networks": ["shop"], "deploy": deploy}
         service["environment"] = service.get("environment", {}) | dict(env)
         file = {

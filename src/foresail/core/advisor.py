@@ -18,7 +18,7 @@ from foresail.core.settings import Settings
 WARM_UP_STEPS = 7 * 1440
 BURST_STEPS = 31
 # A collapse seldom falls between two steps, so the two latest are left out.
-LOWEST_STEPS, MIN_KNOWN_STEPS = np.arange(3, 33), 3
+LOW_STEPS, MIN_KNOWN_STEPS = np.arange(3, 33), 3
 
 
 class Advisor:
@@ -44,18 +44,18 @@ class Advisor:
         expected = forecast(self.model, history, rows, settings.horizon, settings.timezone)
         last = take(history.mean, rows - 1)
         to_replicas = peak_to_mean(history, rows) / settings.replica_rps
-        for last_rps, median, ahead, lowest, need, peaks in zip(
+        for last_rps, median, ahead, low, need, peaks in zip(
             last.tolist(),
             expected.median.tolist(),
             expected.ahead.tolist(),
-            _lowest(history, rows).tolist(),
+            _usual_low(history, rows).tolist(),
             (last * to_replicas).tolist(),
             expected.peaks * to_replicas[:, None, None],
             strict=True,
         ):
             cover, out_to, in_to = self.calibration.step(need, peaks)
             cover_rps = cover * settings.replica_rps
-            yield Outlook(last_rps, median, ahead, cover_rps, out_to, in_to, self.name, lowest)
+            yield Outlook(last_rps, median, ahead, cover_rps, out_to, in_to, self.name, low)
 
     def warm_up(self, history: Series, steps: int = WARM_UP_STEPS) -> Outlook:
         """Calibrate on the end of `history`, and return the outlook for the step after it."""
@@ -64,10 +64,11 @@ class Advisor:
         return deque(self.advise(history), maxlen=1).pop()
 
 
-def _lowest(history: Series, rows: Ints) -> Floats:
-    earlier = take(history.mean, rows[:, None] - LOWEST_STEPS)
-    enough = np.isfinite(earlier).sum(axis=1) >= MIN_KNOWN_STEPS
-    return np.where(enough, np.fmin.reduce(earlier, axis=1), np.nan)
+def _usual_low(history: Series, rows: Ints) -> Floats:
+    """What four in five recent steps reached, so that one dip does not hide the next."""
+    earlier = np.sort(take(history.mean, rows[:, None] - LOW_STEPS))  # unknown ones last
+    known = np.isfinite(earlier).sum(axis=1)
+    return np.where(known >= MIN_KNOWN_STEPS, earlier[np.arange(len(rows)), known // 5], np.nan)
 
 
 def memory_s(step_s: int) -> int:

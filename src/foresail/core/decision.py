@@ -21,7 +21,7 @@ class Outlook:
     scale_out_to: int
     scale_in_to: int
     model: str
-    lowest_rps: float = 0.0  # of the recent steps before the last; NaN when too few are known
+    low_rps: float = 0.0  # what most recent steps reached; NaN when too few are known
 
 
 class Trouble(NamedTuple):

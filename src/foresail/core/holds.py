@@ -23,7 +23,7 @@ ADDING = frozenset({Reason.COUNT_RESET, Reason.MANUAL_MINIMUM, Reason.CPU_SATURA
 
 # Standard deviations of a Poisson count. At 4, chance passes for a surge about once a day.
 BEYOND_CHANCE = 4.0
-COLLAPSED = 0.4  # of the lowest recent step
+COLLAPSED = 0.4  # of the usual low
 FADING_STEPS = 20
 SATURATED, RELIEVED = 0.9, 0.75
 # A replica that spins stays saturated however many share the load, so demand bounds the answer.
@@ -84,12 +84,15 @@ class Holder:
             self._hold(Reason.COUNT_RESET, change.before)
 
     def collapse(self, outlook: Outlook) -> None:
-        seen, limit_rps = self._seen, COLLAPSED * outlook.lowest_rps
+        hold, fading_s = self.holds.get(Reason.COLLAPSE), FADING_STEPS * self._settings.step_s
+        if hold and hold.until_s - self._now_s > fading_s:
+            return  # the same one, which the usual low has yet to take in
+        seen, limit_rps = self._seen, COLLAPSED * outlook.low_rps
         # The short window sees it before the step ends, when the forecast would begin to scale in.
         windows = (outlook.last_rps, self._settings.step_s), (seen.recent_rps, seen.recent_s)
         for rps, seconds in windows:
             if seen.complete and rps < limit_rps:
-                expected = outlook.lowest_rps * seconds
+                expected = outlook.low_rps * seconds
                 if rps * seconds < expected - BEYOND_CHANCE * math.sqrt(expected):
                     self._hold(Reason.COLLAPSE, seen.replicas)
 

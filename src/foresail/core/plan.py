@@ -94,7 +94,7 @@ def _propose(
     if not seen.calibrated:
         return seen.replicas, Reason.WARMING_UP, advice
     count, reason, advice = policy.propose(settings, advice, outlook, seen.replicas, now_s)
-    if policy.guarded and count < seen.replicas and math.isnan(outlook.lowest_rps):
+    if policy.guarded and count < seen.replicas and math.isnan(outlook.low_rps):
         return seen.replicas, Reason.WARMING_UP, advice
     return count, reason, advice
 

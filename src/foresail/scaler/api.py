@@ -10,7 +10,7 @@ from foresail.scaler.journal import Journal
 from foresail.scaler.service import Running
 from foresail.scaler.web import Reply, Request
 
-PAGE_STEPS = 20_000
+PAGE_STEPS = 2000  # a page is held in memory several times over
 
 
 class Api:

@@ -1,12 +1,11 @@
 """Wires a config into a running scaler."""
 
+import logging
 import socket
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-
-import structlog
 
 from foresail import config as configured
 from foresail.config import Config, Service
@@ -30,7 +29,7 @@ from foresail.scaler.service import Running
 
 FLUSH_PERIOD_S = 1
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 class Scaler:
@@ -68,11 +67,20 @@ class Scaler:
         meter = Meter(collectors, haproxy.counted, haproxy.timed, settings.step_s, service.tick)
 
         executor = self._executor(name, service.target)
-        sync = Job(f"{name} target", tick_s, executor.sync)
+
+        def look() -> None:
+            try:
+                executor.sync()
+            finally:
+                if loop.decision is None:  # the first need not wait for its tick
+                    tick.wake()
+
+        sync = Job(f"{name} target", tick_s, look)
         usage = UsageMonitor(self._containers.read, executor.ready, PERIOD_TICKS * service.tick)
         loop = ServiceLoop(
             name, settings, meter, usage, executor, sync.wake, self._journal, self._clock
         )
+        tick = Job(f"{name} tick", tick_s, loop.tick)
         models = watcher.ModelWatcher(
             self._registry, self._config.model_name(name), loop, self._config.data / "models"
         )
@@ -82,7 +90,7 @@ class Scaler:
             usage,
             list(polls),
             sync,
-            tick=Job(f"{name} tick", tick_s, loop.tick),
+            tick,
             measure=Job(f"{name} containers", PERIOD_TICKS * service.tick, usage.poll),
             watch=Job(f"{name} model", watcher.PERIOD_S, models.check),
             flush=self.flush,

@@ -1,16 +1,15 @@
 """Repeating work. Each job has a thread, so one that waits on I/O delays no other."""
 
+import logging
 import threading
 import time
 from collections.abc import Callable
-
-import structlog
 
 from foresail.errors import ForesailError
 
 Clock = Callable[[], float]
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 class Job:
@@ -27,11 +26,11 @@ class Job:
             expected = isinstance(error, ForesailError)
             trouble = str(error) if expected else repr(error)
             if trouble != self.trouble:
-                log.warning(trouble, job=self.name, exc_info=not expected)
+                log.warning(trouble, extra={"job": repr(self.name)}, exc_info=not expected)
             self.trouble = trouble
         else:
             if self.trouble:
-                log.info("Working again.", job=self.name)
+                log.info("Working again.", extra={"job": repr(self.name)})
             self.trouble = None
 
     def wake(self) -> None:

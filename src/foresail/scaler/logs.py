@@ -1,33 +1,26 @@
-import sys
-from contextlib import suppress
+"""The scaler's log: a line an event, with its `extra` fields after the sentence."""
+
+import logging
+import time
 from typing import TextIO
 
-import structlog
+BUILT_IN = {*vars(logging.makeLogRecord({})), "message", "asctime"}
 
 
-class Lines:
-    """A log that cannot be written, as on a full disk, must not end the job that writes it."""
+class Lines(logging.Formatter):
+    converter = staticmethod(time.gmtime)
 
-    def __init__(self, file: TextIO) -> None:
-        self._logger = structlog.WriteLogger(file)
-
-    def info(self, line: str) -> None:
-        with suppress(OSError):
-            self._logger.info(line)
-
-    warning = info
+    def formatMessage(self, record: logging.LogRecord) -> str:  # noqa: N802 - the base's name
+        fields = (f"{key}={value}" for key, value in vars(record).items() if key not in BUILT_IN)
+        return " ".join([super().formatMessage(record), *fields])
 
 
 def configure(file: TextIO | None = None) -> None:
-    file = file or sys.stderr
-    structlog.configure(
-        processors=[
-            structlog.processors.add_log_level,
-            structlog.processors.TimeStamper(fmt="%Y-%m-%dT%H:%M:%SZ", utc=True),
-            # The default traceback shows local variables, secrets among them.
-            structlog.dev.ConsoleRenderer(
-                colors=file.isatty(), exception_formatter=structlog.dev.plain_traceback
-            ),
-        ],
-        logger_factory=lambda: Lines(file),
-    )
+    handler = logging.StreamHandler(file)
+    handler.setFormatter(Lines("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%dT%H:%M:%SZ"))
+    # Ours alone: httpx would log each address, and a stats page's password with it.
+    logger = logging.getLogger("foresail")
+    logger.handlers, logger.propagate = [handler], False
+    logger.setLevel(logging.INFO)
+    # A line that a full disk refuses is dropped, not reported to the same disk.
+    logging.raiseExceptions = False

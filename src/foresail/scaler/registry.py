@@ -8,6 +8,7 @@ import httpx
 
 from foresail import modelfile
 from foresail.errors import ForesailError
+from foresail.scaler.tls import trust
 
 TIMEOUT_S = 10
 
@@ -25,12 +26,13 @@ class RegistryReader:
             auth = (user, password)
         elif token := os.getenv("MLFLOW_TRACKING_TOKEN", "").strip():
             headers["Authorization"] = f"Bearer {token}"
+        path = os.getenv("MLFLOW_TRACKING_SERVER_CERT_PATH")
         self._client = httpx.Client(
             base_url=url,
             auth=auth,
             headers=headers,
             timeout=TIMEOUT_S,
-            verify=httpx.create_ssl_context(os.getenv("MLFLOW_TRACKING_SERVER_CERT_PATH") or True),
+            verify=httpx.create_ssl_context(path) if path else trust(httpx.URL(url).scheme),
         )
 
     def production(self, model: str) -> Version | None:

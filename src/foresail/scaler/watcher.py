@@ -1,10 +1,9 @@
 """Keeps a service on the registry's production model, and on the last good one through faults."""
 
 import io
+import logging
 import zipfile
 from pathlib import Path
-
-import structlog
 
 from foresail import modelfile
 from foresail.atomic import replace_file
@@ -16,7 +15,7 @@ from foresail.scaler.registry import RegistryReader, Version
 
 PERIOD_S = 10
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 class ModelWatcher:
@@ -51,7 +50,7 @@ class ModelWatcher:
         except FileNotFoundError:
             pass
         except (OSError, KeyError, ValueError, zipfile.BadZipFile, ForesailError) as error:
-            log.warning(f"Ignoring the cached model: {error}.", service=self._loop.name)
+            log.warning(f"Ignoring the cached model: {error}.", extra={"service": self._loop.name})
         return bool(self._serving)
 
     def _follow(self, registry: RegistryReader) -> None:
@@ -76,7 +75,7 @@ class ModelWatcher:
         label = modelfile.label(bundle.model.kind, version.number)
         self._loop.forecaster.use(bundle.model, label, bundle.seed)
         self._version, self._serving = version, label
-        log.info(f"Now serving {label}.", service=self._loop.name)
+        log.info(f"Now serving {label}.", extra={"service": self._loop.name})
 
     def _store(self, version: Version, files: dict[str, bytes]) -> None:
         packed = io.BytesIO()

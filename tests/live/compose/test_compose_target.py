@@ -5,6 +5,7 @@ import subprocess
 from contextlib import ExitStack, contextmanager
 
 import docker
+import httpx
 import pytest
 
 from support import engines, eventually, foresail, lab
@@ -26,7 +27,7 @@ class Project:
             "ports": ["127.0.0.1:8080:8080", "127.0.0.1:8405:8405"],
             "stop_signal": "SIGKILL",
         }
-        app = lab.APP | {"image": self.images[image], "networks": ["default", "data"]} | web
+        app = lab.CHECKED_APP | {"image": self.images[image], "networks": ["default", "data"]} | web
         file = {"version": "2.4", "services": {"web": app, "lb": proxy}, "networks": {"data": {}}}
         self._file.write_text(json.dumps(file))
 
@@ -74,37 +75,38 @@ def web(**changes):
 def test_it_scales_out_and_in_with_no_request_dropped(project, run):
     project.up(2)
     eventually(lambda: len(project.healthy()) == 2)
-    original, scaler = project.web(), run(services=web())
-    scaler.until(*WORKING)
+    original = project.web()
+    eventually(lambda: httpx.get(lab.SITE, trust_env=False).is_success)
     with Load(16) as load:
-        scaler.watch(2)
+        scaler = run(services=web(replicas={"min": 2, "max": 5}, step="1s", tick="250ms"))
+        scaler.until(*WORKING)
         load.rps = 70
         eventually(lambda: len(project.healthy()) >= 4)
-        scaler.until("steady")
         for container in project.healthy().values():
             assert set(container["NetworkSettings"]["Networks"]) == {"shop_default", "shop_data"}
         assert len(project.compose("ps", "--quiet", "web").split()) >= 4
         eventually(lambda: scaler.latest()["tasks_seen"] >= 4)
 
-        load.rps = 16
-        eventually(lambda: project.web().keys() == original.keys())
+        load.rps = 8
+        eventually(lambda: project.web().keys() == original.keys(), timeout_s=180)
     assert set(load.tally) == {200}
     assert not {"manual_minimum", "count_reset"} & set(scaler.log.replace("=", " ").split())
 
 
 def test_deploys_and_people(project, run):
     project.up(2)
-    with Load(50):
+    with Load(42):
         scaler = run(services=web())
-        eventually(lambda: scaler.until("steady")["ready"] >= 3)
-        project.up(7)
-        scaler.until("manual_minimum", after=7)
-        assert foresail("replicas", "web", cwd=scaler.folder).stdout == "7\n"
+        eventually(lambda: scaler.until("steady")["ready"] == 3)
+        project.up(5)
+        scaler.until("manual_minimum", after=5)
+        assert foresail("replicas", "web", cwd=scaler.folder).stdout == "5\n"
 
-        project.up(7, image="next")
-        eventually(lambda: len(project.healthy()) == len(project.web()) == 7)
+        project.up(5, image="next")
+        eventually(lambda: len(project.healthy()) == len(project.web()) == 5)
         project.up(1, image="good")
-        eventually(lambda: len(project.healthy()) >= 3)
+        scaler.logged("Scaling out from 1 to 5.*count_reset")
+        eventually(lambda: len(project.healthy()) == 5)
         assert {each["ImageID"] for each in project.web().values()} == {project.images["good"]}
 
         project.compose("stop", "web")

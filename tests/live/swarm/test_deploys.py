@@ -3,7 +3,7 @@
 import pytest
 
 from support import eventually, foresail
-from support.lab import APP, cli
+from support.lab import CHECKED_APP, cli
 from support.running import WORKING
 
 ROLLING = {"order": "start-first", "parallelism": 2, "failure_action": "rollback", "monitor": "2s"}
@@ -23,6 +23,10 @@ def command(scaler, *words):
     return done.stdout
 
 
+def roll(shop, image, count, **update):
+    shop.deploy(image=image, service=CHECKED_APP, replicas=count, update_config=ROLLING | update)
+
+
 def scale_out(shop, load):
     count = shop.count()
     load.rps = 20 * count + 15
@@ -31,7 +35,7 @@ def scale_out(shop, load):
 
 def test_a_deploy_that_is_given_the_count_causes_no_dip(shop, load, scaler):
     count, ready = int(command(scaler, "replicas", "web")), []
-    shop.deploy(image="next", replicas=count, update_config=ROLLING)
+    roll(shop, "next", count)
     scaler.until("rollout")
     load.rps = 25  # which would otherwise scale in
 
@@ -60,7 +64,7 @@ def test_a_deploy_that_resets_the_count_is_corrected_with_a_hint(shop, scaler, i
 
 
 def test_a_rolling_update_ends_well_though_it_is_scaled(shop, load, scaler):
-    shop.deploy(image="next", replicas=shop.count(), update_config=ROLLING | {"delay": "3s"})
+    roll(shop, "next", shop.count(), delay="3s")
     scaler.until("rollout")
     scale_out(shop, load)
     eventually(lambda: shop.runs_only("next"))
@@ -69,10 +73,10 @@ def test_a_rolling_update_ends_well_though_it_is_scaled(shop, load, scaler):
 
 
 def test_an_automatic_rollback_is_left_alone(shop, load, scaler):
-    shop.deploy(image="next", replicas=shop.count(), update_config=ROLLING)
+    roll(shop, "next", shop.count())
     eventually(lambda: shop.update_state() == "completed")
     scale_out(shop, load)  # so that Foresail keeps a spec, which it must not use here
-    shop.deploy(image="bad", replicas=shop.count(), update_config=ROLLING)
+    roll(shop, "bad", shop.count())
     eventually(lambda: shop.update_state() == "rollback_completed")
     scaler.watch(1)
     eventually(lambda: shop.runs_only("next"))
@@ -85,7 +89,7 @@ def test_an_automatic_rollback_survives_scaling(shop, load, scaler, parallelism)
     dying = {"command": ["/usr/bin/busybox", "sh", "-c", "/usr/bin/busybox sleep 5; exit 3"]}
     shop.deploy(
         image="bad",
-        service=APP | dying,
+        service=CHECKED_APP | dying,
         replicas=shop.count(),
         update_config=ROLLING | {"parallelism": parallelism},
     )
@@ -103,7 +107,7 @@ def test_an_automatic_rollback_survives_scaling(shop, load, scaler, parallelism)
 
 def test_dockers_own_rollback_and_revert_both_work_after_scaling(shop, load, scaler):
     for way in ("rollback", "revert"):
-        shop.deploy(image="next", replicas=shop.count(), update_config={"parallelism": 0})
+        shop.deploy(image="next", replicas=shop.count())
         eventually(lambda: shop.update_state() == "completed")
         scale_out(shop, load)
         count = shop.count()
@@ -118,7 +122,7 @@ def test_dockers_own_rollback_and_revert_both_work_after_scaling(shop, load, sca
 
 def test_a_failing_rollout_that_swarm_paused_is_not_resumed(shop, load, scaler):
     count = shop.count()
-    shop.deploy(image="bad", replicas=count)
+    shop.deploy(image="bad", replicas=count, update_config={"parallelism": 1})
     assert "`foresail revert`" in scaler.until("rollout_failed")["sentence"]
     load.rps = 20 * count + 15
     eventually(lambda: scaler.latest()["wanted"] > count)

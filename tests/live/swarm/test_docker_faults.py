@@ -84,7 +84,7 @@ def test_tasks_that_keep_crashing(shop, load, run):
     assert max(each["after"] for each in scaler.watch(4)) <= 4
     assert max(each["error_rps"] or 0 for each in scaler.rows("vitals")) > 20
 
-    shop.deploy(replicas=shop.count(), update_config={"parallelism": 0})
+    shop.deploy(replicas=shop.count())
     scaler.until(*WORKING, "recent_deploy")
     eventually(lambda: shop.runs_only("good"))
 

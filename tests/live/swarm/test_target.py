@@ -4,7 +4,7 @@ from foresail.errors import ForesailError
 from foresail.scaler.engine import Engine
 from foresail.scaler.execute import Deployment
 from foresail.scaler.execute.swarm import SwarmTarget
-from support.lab import cli
+from support.lab import CHECKED_APP, cli
 
 
 @pytest.fixture
@@ -13,6 +13,9 @@ def target(shop):
 
 
 def test_scaling_changes_the_count_and_nothing_else(shop, target):
+    shop.remove()
+    shop.deploy(service=CHECKED_APP, replicas=2)
+    shop.wait_for(2)
     spec, tasks = shop.spec(), shop.running()
     target.scale(target.observe(), 4)
     assert len(target.observe().ready) == 2

@@ -10,7 +10,7 @@ from foresail.core.forecast.grid import HORIZONS
 from foresail.core.forecast.recent import summarise
 from foresail.core.series import Floats, Ints, Series
 
-BATCH = 512
+BATCH = 128
 CONTEXT_HORIZONS = [0, 3, 5]
 
 

@@ -1,12 +1,11 @@
 """Applying counts: an executor watches one target and carries out the latest order."""
 
+import logging
 import threading
 import time
 from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import Protocol
-
-import structlog
 
 from foresail.core.decision import Change, Trouble
 from foresail.errors import ForesailError
@@ -15,7 +14,7 @@ from foresail.scaler.execute.lease import Lease
 # A target looks again before it writes, so a slow engine's old sighting does no harm.
 STALE_S = 20
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -52,7 +51,6 @@ class Executor:
         self.changes: deque[Change] = deque()
         self.leading = lease is None
         self._latest: Deployment | None = None
-        self._running = 0  # the last count above zero
         self._ours: range = range(0)  # the counts that our last write may have left
         self._seen_s, self._blind = time.monotonic(), ""
         self._busy = threading.Lock()
@@ -96,7 +94,9 @@ class Executor:
                 count = old.replicas if old else new.replicas
                 self._ours = range(count, count + 1)
                 image = self._target.revert(count)
-                log.warning(f"Completed Swarm's rollback, to {image}.", service=self._name)
+                log.warning(
+                    f"Completed Swarm's rollback, to {image}.", extra={"service": self._name}
+                )
                 new = self._target.observe()
         except ForesailError as error:
             self._blind = str(error)
@@ -104,13 +104,11 @@ class Executor:
         # A standby cannot tell the leader's changes from a person's.
         if old and led and self.leading:
             self._compare(old, new)
-        self._running = new.replicas or self._running
         self._latest, self._seen_s, self._blind = new, time.monotonic(), ""
 
     def _compare(self, old: Deployment, new: Deployment) -> None:
         if new.revision != old.revision:
-            # Compose passes through zero when it replaces containers.
-            self.changes.append(Change(self._running, new.replicas, deployed=True))
+            self.changes.append(Change(old.replicas, new.replicas, deployed=True))
         elif new.replicas != old.replicas and new.replicas not in self._ours:
             self.changes.append(Change(old.replicas, new.replicas))
         if new.replicas != old.replicas:

@@ -1,5 +1,6 @@
 """The scaler's memory: a row a step, each change of count or reason, and the holds in force."""
 
+import logging
 import math
 import sqlite3
 from collections import Counter, deque
@@ -8,14 +9,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import structlog
 
 from foresail.core.advisor import memory_s
 from foresail.core.decision import Decision
 from foresail.core.holds import Hold
 from foresail.core.plan import State
 from foresail.core.reasons import Reason
-from foresail.core.series import DAY_S, Series, Step
+from foresail.core.series import DAY_S, Floats, Series, Step
 from foresail.errors import ForesailError
 from foresail.scaler.jobs import Clock
 from foresail.scaler.journal.database import Database
@@ -32,10 +32,13 @@ ADD_STEP = """INSERT OR REPLACE INTO steps
 ADD_DECISION = """INSERT INTO decisions
     VALUES (:service, :time_s, :before, :after, :wanted, :reason,
             :demand_rps, :forecast_rps, :cover_rps, :model, :sentence, :dry_run)"""
+SELECT_STEPS = """SELECT {} FROM steps
+    WHERE service = ? AND step_s = ? AND start_s >= ? AND start_s < ? ORDER BY start_s LIMIT ?"""
+SELECT_HOLDS = "SELECT saved_s, reason, replicas, until_s FROM holds WHERE service = ?"
 TRIM_DECISIONS = """DELETE FROM decisions WHERE rowid IN (
     SELECT rowid FROM decisions WHERE service = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)"""
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -117,14 +120,13 @@ class Journal:
             self._pruned_s = now_s
 
     def _log(self, service: str, decision: Decision) -> None:
-        log.info(
-            decision.sentence,
-            service=service,
-            reason=decision.reason.value,
-            demand_rps=round(decision.demand_rps, 3),
-            forecast_rps=round(decision.outlook.forecast_rps, 3),
-            **({"dry_run": True} if self.dry_run else {}),
-        )
+        extra = {
+            "service": service,
+            "reason": decision.reason.value,
+            "demand_rps": round(decision.demand_rps, 3),
+            "forecast_rps": round(decision.outlook.forecast_rps, 3),
+        }
+        log.info(decision.sentence, extra=extra | ({"dry_run": True} if self.dry_run else {}))
 
     def recall(self, service: str, step_s: int) -> tuple[Series, State]:
         """What a starting scaler goes on from. With no journal to read, that is nothing."""
@@ -132,14 +134,15 @@ class Journal:
         end_s = int(now_s // step_s) * step_s
         start_s = end_s - memory_s(step_s)
         try:
-            steps = self._select("start_s, mean_rps, peak_rps", service, step_s, start_s, end_s)
             with self._database.open() as db:
-                query = "SELECT saved_s, reason, replicas, until_s FROM holds WHERE service = ?"
-                saved = db.execute(query, [service]).fetchall()
+                query = SELECT_STEPS.format("start_s, mean_rps, peak_rps")
+                rows = db.execute(query, [service, step_s, start_s, end_s, -1])
+                steps: Floats = np.fromiter(rows, "3f8")
+                saved = db.execute(SELECT_HOLDS, [service]).fetchall()
         except ForesailError as error:
-            log.warning(f"{error} Starting without its history.", service=service)
-            steps, saved = [], []
-        times, means, peaks = np.array(steps, dtype=float).reshape(-1, 3).T
+            log.warning(f"{error} Starting without its history.", extra={"service": service})
+            steps, saved = np.empty((0, 3)), []
+        times, means, peaks = steps.T
         history = Series.from_rows(step_s, times.astype(np.int64), means, peaks)
         holds = {Reason(why): Hold(replicas, until_s) for _, why, replicas, until_s in saved}
         return history.between(start_s, end_s), State(saved[0][0] if saved else now_s, (), holds)
@@ -151,17 +154,8 @@ class Journal:
         return self._rows(Vitals, service, step_s, since_s, limit)
 
     def _rows(self, kind: Any, service: str, step_s: int, since_s: int, limit: int) -> list[Any]:
-        columns = ", ".join(field.name for field in fields(kind))
-        rows = self._select(columns, service, step_s, since_s, math.inf, limit)
-        # SQLite stores NaN as NULL.
-        return [kind(*(math.nan if x is None else x for x in row)) for row in rows]
-
-    def _select(
-        self, columns: str, service: str, step_s: int, from_s: int, to_s: float, limit: int = -1
-    ) -> list[Any]:
+        query = SELECT_STEPS.format(", ".join(field.name for field in fields(kind)))
         with self._database.open() as db:
-            return db.execute(
-                f"""SELECT {columns} FROM steps WHERE service = ? AND step_s = ?
-                AND start_s >= ? AND start_s < ? ORDER BY start_s LIMIT ?""",
-                [service, step_s, from_s, to_s, limit],
-            ).fetchall()
+            rows = db.execute(query, [service, step_s, since_s, math.inf, limit])
+            # SQLite stores NaN as NULL.
+            return [kind(*(math.nan if x is None else x for x in row)) for row in rows]

@@ -1,11 +1,10 @@
 """The journal's SQLite file: its format, and getting past damage to it."""
 
+import logging
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-
-import structlog
 
 from foresail.errors import ForesailError
 
@@ -32,7 +31,7 @@ COMMIT;
 """
 DAMAGE = {sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB}
 
-log = structlog.get_logger()
+log = logging.getLogger(__name__)
 
 
 class Database:

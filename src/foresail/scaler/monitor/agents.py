@@ -9,6 +9,7 @@ import httpx
 from foresail.errors import ForesailError
 from foresail.scaler.agent import PATH
 from foresail.scaler.monitor.containers import Reading
+from foresail.scaler.tls import trust
 
 TIMEOUT = httpx.Timeout(15, connect=2)
 AT_ONCE = 16
@@ -18,7 +19,9 @@ class Agents:
     def __init__(self, address: tuple[str, int], token: str | None) -> None:
         self._host, self._port = address
         headers = {"Authorization": f"Bearer {token}"} if token else {}
-        self._client = httpx.Client(headers=headers, timeout=TIMEOUT, trust_env=False)
+        self._client = httpx.Client(
+            headers=headers, timeout=TIMEOUT, trust_env=False, verify=trust("http")
+        )
 
     def read(self, containers: Collection[str]) -> dict[str, Reading]:
         """A silent agent's containers are left out. Raises only if none answers."""

@@ -7,6 +7,7 @@ import httpx
 
 from foresail.errors import ForesailError
 from foresail.scaler.monitor import Counters
+from foresail.scaler.tls import trust
 
 TIMEOUT_S = 2
 
@@ -15,7 +16,9 @@ class HaproxySource:
     def __init__(self, url: str) -> None:
         self._url = httpx.URL(url if url.endswith(";csv") else f"{url};csv")
         # After a reload, a kept connection would go on reading the old process.
-        self._client = httpx.Client(timeout=TIMEOUT_S, headers={"Connection": "close"})
+        self._client = httpx.Client(
+            timeout=TIMEOUT_S, headers={"Connection": "close"}, verify=trust(self._url.scheme)
+        )
 
     def __str__(self) -> str:
         # Not the whole address, which may carry the page's password.

@@ -11,7 +11,7 @@ from foresail.scaler.monitor import Collector, Snapshot
 STALE_TICKS = 3
 # The share of an interval's length, and so of its rate, that slow replies may leave in doubt.
 MAX_DOUBT = 0.25
-# A single interval speaks for itself when it is this far above all those before the window.
+# A single interval speaks for itself when it is this far above all earlier ones.
 LEAP = 1.5
 
 
@@ -76,10 +76,12 @@ class Feed:
     def recent(self, start_s: float, now_s: float) -> tuple[float, float]:
         """As `rate`, but a leap counts in full at once, not only as it fills the window."""
         rps, seen_s = self.rate(start_s, now_s)
-        if seen_s and (latest := self._intervals[-1]).rps > 1.1 * rps:
-            # Traffic that always comes in short bursts would otherwise be scaled for their height.
-            earlier = [each.rps for each in self._intervals if each.end_s <= start_s]
-            if earlier and latest.rps > LEAP * max(earlier):
+        if seen_s and len(self._intervals) > 2 and self._intervals[-1].rps > 1.1 * rps:
+            # The one between may hold the leap's beginning.
+            *earlier, between, latest = self._intervals
+            # Not the backlog of a stall, nor traffic that always comes in short bursts.
+            stalled = between.rps < max(each.rps for each in earlier[-5:]) / 2
+            if not stalled and latest.rps > LEAP * max(each.rps for each in earlier):
                 return latest.rps, latest.end_s - latest.start_s
         return rps, seen_s
 

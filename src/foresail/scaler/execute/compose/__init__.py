@@ -1,6 +1,11 @@
 """A Compose service on a plain engine. It needs neither Compose nor its file."""
 
+import logging
 import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from foresail.core.decision import Trouble
@@ -8,12 +13,15 @@ from foresail.core.reasons import Reason
 from foresail.errors import ForesailError
 from foresail.scaler.engine import Engine
 from foresail.scaler.execute import Deployment, MissingError
-from foresail.scaler.execute.compose.clone import NUMBER, check, clone
-from foresail.scaler.execute.compose.stops import Stops
+from foresail.scaler.execute.compose.activity import Activity
+from foresail.scaler.execute.compose.clone import NUMBER, check, clone, name_of
 
 COMPOSE = "com.docker.compose"
 # An exit with no error, or by the signals of `docker stop`.
 STOPPED = re.compile(r"Exited \((0|137|143)\)")
+AT_ONCE, STOP_WAIT_S = 8, 3600
+
+log = logging.getLogger(__name__)
 
 
 class ComposeTarget:
@@ -24,34 +32,51 @@ class ComposeTarget:
             f"{COMPOSE}.service={service}",
             f"{COMPOSE}.oneoff=False",  # not those of `compose run`
         ]
-        self._stops = Stops(engine, self._labels)
+        self._activity = Activity(engine, self._labels)
+        self._settled: Deployment | None = None
         self._checked = ""
 
     def observe(self) -> Deployment:
-        return self._deployment(*self._containers())
+        everything, replicas = self._containers()
+        if self._activity.busy() and self._settled:
+            return replace(self._settled, rolling_out=True)
+        if not everything:
+            raise MissingError(f"The Compose project {self._project} has no {self._service}.")
+        self._settled = self._deployment(everything, replicas)
+        return self._settled
 
     def scale(self, seen: Deployment, count: int) -> None:
         everything, replicas = self._containers()
-        if not replicas or self._deployment(everything, replicas) != seen:
+        if self._activity.busy() or not replicas or self._deployment(everything, replicas) != seen:
             return
         # Those that serve nothing go first, and then the highest numbers, as with Compose.
         for spare in sorted(replicas, key=lambda each: (not _ready(each), _number(each)))[count:]:
-            self._stops.remove(spare["Id"])
+            self._activity.own.add(spare["Id"])
+            # Draining can take the container's whole grace period.
+            threading.Thread(target=self._remove, args=(spare["Id"],), daemon=True).start()
         if count > len(replicas):
             model = self._engine.get(f"containers/{replicas[0]['Id']}/json")
-            highest = max(map(_number, everything))
-            for number in range(highest + 1, highest + 1 + count - len(replicas)):
-                clone(self._engine, model, number)
+            first = max(map(_number, everything)) + 1
+            numbers = range(first, first + count - len(replicas))
+            self._activity.own.update(name_of(model, number) for number in numbers)
+            with ThreadPoolExecutor(AT_ONCE) as pool:
+                list(pool.map(partial(clone, self._engine, model), numbers))
 
     def revert(self, count: int) -> str:
         raise ForesailError("Compose keeps no earlier spec. Deploy the earlier file again.")
 
+    def _remove(self, container: str) -> None:
+        try:
+            self._engine.post(f"containers/{container}/stop", wait_s=STOP_WAIT_S)
+            self._engine.delete(f"containers/{container}")  # its volumes stay, as with Compose
+        except ForesailError as error:
+            self._activity.own.discard(container)
+            log.warning(f"Cannot remove the container {container[:12]}. {error}")
+
     def _containers(self) -> tuple[list[Any], list[Any]]:
         """All of them, and those that are meant to run. The newest come first."""
-        stopping = self._stops.told()
+        stopping = self._activity.own.copy()
         everything = self._engine.get("containers/json", all=True, filters={"label": self._labels})
-        if not everything:
-            raise MissingError(f"The Compose project {self._project} has no {self._service}.")
         # One that crashed still counts: replacing it at every tick would have no end.
         return everything, [
             each

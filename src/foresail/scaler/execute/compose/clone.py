@@ -26,10 +26,12 @@ def check(model: Any) -> None:
     raise ForesailError(f"{name} has {fixed}, which two containers cannot share. Remove it.")
 
 
+def name_of(model: Any, number: int) -> str:
+    return re.sub(r"\d+$", str(number), model["Name"].lstrip("/"))
+
+
 def clone(engine: Engine, model: Any, number: int) -> None:
-    # While Compose replaces a container, its name begins with its id.
-    old_name = model["Name"].lstrip("/")
-    name = re.sub(r"\d+$", str(number), re.sub(r"^[0-9a-f]{12}_", "", old_name))
+    old_name, name = model["Name"].lstrip("/"), name_of(model, number)
     own = {model["Id"][:12]: None, old_name: name}
     endpoints = {
         network: {

@@ -1,0 +1,62 @@
+"""What is being done to a service's containers, from the engine's events.
+
+A list of containers cannot tell: one that was told to stop still runs, and Compose passes through
+many counts on its way to one. The scaler must not refill what `compose down` is emptying.
+"""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from foresail.scaler.engine import Engine
+
+# Not every signal: HUP and USR2 ask for a reload.
+ENDING = {str(each.value) for each in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)}
+QUIET_S = 3
+# By then, a container was signalled but not stopped, or created but not started.
+PATIENCE_S = 60
+
+
+class Activity:
+    def __init__(self, engine: Engine, labels: list[str]) -> None:
+        self._engine, self._labels = engine, labels
+        self.own: set[str] = set()  # names that the scaler is starting, and ids that it is stopping
+        self._pending_s: dict[str, float] = {}
+        self._stopped: set[str] = set()
+        self._last_s = -math.inf
+        self._listener: threading.Thread | None = None
+
+    def busy(self) -> bool:
+        """Whether someone else is in the middle of a change."""
+        if not (self._listener and self._listener.is_alive()):
+            actions = ["create", "start", "kill", "die", "rename", "destroy"]
+            events = self._engine.events(type=["container"], event=actions, label=self._labels)
+            self._listener = threading.Thread(target=self._listen, args=(events,), daemon=True)
+            self._listener.start()
+        now_s, pending_s = time.monotonic(), max(self._pending_s.copy().values(), default=-math.inf)
+        return now_s - self._last_s < QUIET_S or now_s - pending_s < PATIENCE_S
+
+    def _listen(self, events: Iterator[Any]) -> None:
+        with suppress(OSError):  # the next look subscribes again
+            for event in events:
+                self._note(event["Action"], event["Actor"]["ID"], event["Actor"]["Attributes"])
+
+    def _note(self, action: str, container: str, attributes: dict[str, str]) -> None:
+        if mine := self.own & {container, attributes["name"]}:
+            if action in ("start", "destroy"):
+                self.own -= mine
+            return
+        if action == "create" or (action == "kill" and attributes["signal"] in ENDING):
+            self._pending_s[container] = time.monotonic()
+            self._stopped.add(container)
+        elif action == "kill" or (action in ("start", "die") and container not in self._stopped):
+            return  # a reload, or a crash and its restart
+        else:
+            self._pending_s.pop(container, None)
+            if action in ("start", "destroy"):
+                self._stopped.discard(container)
+        self._last_s = time.monotonic()
