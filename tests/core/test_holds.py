@@ -58,10 +58,11 @@ def test_a_count_that_was_reset_comes_back_whatever_is_known(deployed, seen):
     assert Service(8).set(1, deployed, **seen) == (8, Reason.COUNT_RESET)
 
 
-def test_a_deploy_does_not_end_a_manual_minimum():
+@pytest.mark.parametrize("deployed", [False, True])
+def test_a_deploy_does_not_end_a_manual_minimum(deployed):
     service = Service(4)
     service.set(9)
-    assert service.set(2, deployed=True) == (9, Reason.COUNT_RESET)
+    assert service.set(2, deployed) == (9, Reason.COUNT_RESET)
     assert service.minutes(30)[-1] == 9
 
 

@@ -1,6 +1,7 @@
 """What holds at every tick of any run of the planner. The profile in conftest.py seeds them."""
 
 import math
+from dataclasses import replace
 
 from hypothesis import given
 from hypothesis import settings as effort
@@ -95,9 +96,10 @@ def test_an_order_that_has_been_placed_is_not_added_to_or_taken_back(tick, count
 @given(ticks(), st.integers(1, 30), st.floats(0, 300), st.floats(0, 300))
 def test_a_higher_surge_never_gets_fewer_replicas(tick, count, rps, more_rps):
     _, outlook, fields, _ = tick
+    outlook = replace(outlook, low_rps=0)  # less traffic may be a collapse, which keeps more
 
     def after(recent_rps):
-        seen = Observation(count, **fields | {"recent_rps": recent_rps})
-        return plan(POLICIES["hpa"], LIMITS, State(), outlook, seen, 0)[0].after
+        seen = Observation(count, **fields | {"recent_rps": recent_rps, "cpu": math.nan})
+        return plan(POLICIES["foresail"], LIMITS, State(), outlook, seen, 0)[0].after
 
     assert after(rps + more_rps) >= after(rps)

@@ -233,3 +233,26 @@ def test_requests_in_flight_count_as_arrivals(configure):
     [proxy] = world.proxies.values()
     proxy.read = lambda: {"backend web": Counters(proxy.total / 4, in_flight=proxy.total * 3 / 4)}
     assert world.run(120, rps=200).demand_rps == pytest.approx(200)
+
+
+def test_another_processs_lifetime_total_is_not_a_ticks_traffic(configure):
+    world = World(configure())
+    [proxy] = world.proxies.values()
+    proxy.read = lambda: {"frontend web": Counters(proxy.total, busiest_second=900)}
+    world.run(600, rps=100)
+    before = world.replicas
+    for leap in (40e6, -40e6, 40e6):
+        proxy.total += leap
+        world.run(2, rps=100)
+    world.run(120, rps=100)
+    assert max(world.counts[-63:]) == before
+    assert query(world, "SELECT max(peak_rps) FROM steps") == [(100,)]
+
+
+def test_a_count_raised_while_the_scaler_was_down_is_a_manual_minimum(world):
+    world.run(600, rps=50)
+    world.restart()
+    assert world.run(120, rps=50).reason == Reason.STEADY
+    world.replicas = 20
+    world.restart()
+    assert (world.run(600, rps=50).reason, world.replicas) == (Reason.MANUAL_MINIMUM, 20)

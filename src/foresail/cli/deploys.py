@@ -24,8 +24,12 @@ def replicas(service: ServiceName, config: ConfigFile = DEFAULT_CONFIG) -> None:
 def revert(service: ServiceName, config: ConfigFile = DEFAULT_CONFIG) -> None:
     """Restore a Swarm service's previous image and spec, at its present count."""
     from foresail.config import load_config
-    from foresail.scaler.execute.targets import open_target
+    from foresail.errors import ForesailError
+    from foresail.scaler.engine import Engine
+    from foresail.scaler.execute.swarm import SwarmTarget
 
-    target, _ = open_target(load_config(config).service(service).target)
+    if not (swarm := load_config(config).service(service).target.swarm):
+        raise ForesailError("Compose keeps no earlier spec. Deploy the earlier file again.")
+    target = SwarmTarget(Engine(), swarm.service)
     count = target.observe().replicas
     typer.echo(f"Swarm is rolling {service} back to {target.revert(count)}, with {count} replicas.")

@@ -72,11 +72,14 @@ class Holder:
     def deploy(self) -> None:
         self._hold(Reason.RECENT_DEPLOY, self._settings.max_replicas)
 
-    def change(self, change: Change) -> None:
+    def change(self, change: Change, outlook: Outlook) -> None:
+        # Whoever raised the count may lower it again. A deploy that changes nothing else looks the
+        # same, but leaves a count that no person would choose: the minimum, or too few.
+        sensible = change.after >= max(self._settings.min_replicas + 1, outlook.scale_out_to)
+        lowered = Reason.MANUAL_MINIMUM in self.holds and (sensible or change.after == 0)
         if change.deployed:
             self.deploy()
-        elif change.after > change.before or Reason.MANUAL_MINIMUM in self.holds:
-            # Whoever raised the count may lower it again.
+        elif change.after > change.before or lowered:
             self.holds.pop(Reason.MANUAL_MINIMUM, None)
             self._hold(Reason.MANUAL_MINIMUM, change.after)
             return

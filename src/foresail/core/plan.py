@@ -47,7 +47,7 @@ def plan(
 
     holder = Holder(state.holds, settings, seen, now_s)
     for change in seen.changes:
-        holder.change(change)
+        holder.change(change, outlook)
     if seen.rolling_out:
         holder.deploy()
     if surging:

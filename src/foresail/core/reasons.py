@@ -8,6 +8,7 @@ class Reason(StrEnum):
     STANDBY = "standby"
     PAUSED = "paused"
     ROLLOUT_FAILED = "rollout_failed"
+    ROLLOUT_PAUSED = "rollout_paused"
     UNPLACEABLE = "unplaceable"
     CRASHING = "crashing"
     AT_MAX = "at_max"
@@ -37,6 +38,10 @@ BECAUSE = {
     Reason.ROLLOUT_FAILED: (
         "Swarm paused a failing rollout, which scaling would resume; "
         "deploy a fix or run `foresail revert`"
+    ),
+    Reason.ROLLOUT_PAUSED: (
+        "Swarm paused a rollout, so only demand that has arrived is met; "
+        "deploy again or run `foresail revert`"
     ),
     Reason.UNPLACEABLE: "{detail}",
     Reason.CRASHING: "{detail}",

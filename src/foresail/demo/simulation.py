@@ -38,8 +38,8 @@ class SimulatedService:
     def scale(self, seen: Deployment, count: int) -> None:
         self.replicas = count
 
-    def revert(self, count: int) -> str:
-        raise ForesailError("A simulated service has no deploys.")
+    def tend(self) -> None:
+        """Never called."""
 
 
 class Simulation:

@@ -20,6 +20,10 @@ TIMEOUT_S = 5
 CONNECTIONS = 16
 
 
+class PassingError(ForesailError):
+    """Another try may work."""
+
+
 class RefusedError(ForesailError):
     def __init__(self, status: int, message: str) -> None:
         super().__init__(f"Docker refused: {message}")
@@ -45,12 +49,18 @@ class Engine:
 
     def find(self, path: str, **query: object) -> Any:
         """As `get`, but None if there is no such thing."""
+        return (body := self.download(path, **query)) and json.loads(body)
+
+    def download(self, resource: str, **query: object) -> bytes | None:
         try:
-            return self.get(path, **query)
+            return bytes(self._call("GET", resource, query).content)
         except RefusedError as error:
             if error.absent:
                 return None
             raise
+
+    def upload(self, resource: str, body: bytes, **query: object) -> None:
+        self._call("PUT", resource, query, data=body)
 
     def post(
         self, path: str, body: object = None, *, wait_s: float = TIMEOUT_S, **query: object
@@ -78,7 +88,7 @@ class Engine:
             options.setdefault("timeout", TIMEOUT_S)
             reply = self._api.request(method, url, params, **options)
         except (DockerException, OSError) as error:
-            raise ForesailError(f"Docker does not answer: {_cause(error)}.") from None
+            raise PassingError(f"Docker does not answer: {_cause(error)}.") from None
         if reply.status_code >= 400:
             is_json = reply.headers.get("Content-Type") == "application/json"
             message = reply.json()["message"] if is_json else reply.reason

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 
-from foresail.core.decision import Decision, Observation, Trouble
+from foresail.core.decision import Change, Decision, Observation, Trouble
 from foresail.core.plan import State, plan
 from foresail.core.policies import POLICIES
 from foresail.core.reasons import Reason
@@ -36,7 +36,7 @@ class ServiceLoop:
         self._noted: tuple[object, ...] = ()
         self.decision: Decision | None = None
 
-        history, saved = journal.recall(name, settings.step_s)
+        history, saved, self._left_at = journal.recall(name, settings.step_s)
         self.forecaster = Forecaster(settings, history)
         # Holds ran out while the scaler was down, unless the clock has gone back since.
         self._state = State(holds=saved.moved_to(min(saved.time_s, clock())).holds)
@@ -91,7 +91,12 @@ class ServiceLoop:
         if blind:
             trouble = Trouble(Reason.TARGET_UNKNOWN, blind)
         elif not self._executor.leading:
-            trouble = Trouble(Reason.STANDBY)
+            trouble, self._left_at = Trouble(Reason.STANDBY), None
+        elif self._left_at is not None:
+            # People scale by hand just when the scaler is down.
+            if deployment.replicas > self._left_at:
+                changes.append(Change(self._left_at, deployment.replicas))
+            self._left_at = None
         return Observation(
             deployment.replicas,
             *self._meter.recent(now_s),

@@ -1,6 +1,8 @@
 """The `docker` target, on a plain engine and beside the real Compose."""
 
 import json
+import os
+import signal
 import subprocess
 from contextlib import ExitStack, contextmanager
 
@@ -76,6 +78,9 @@ def test_it_scales_out_and_in_with_no_request_dropped(project, run):
     project.up(2)
     eventually(lambda: len(project.healthy()) == 2)
     original = project.web()
+    for container in original:  # as Compose 2 does for a secret from the environment
+        script = "/usr/bin/mkdir -p /run/secrets && echo s3cret > /run/secrets/key"
+        lab.cli("exec", container, "/usr/bin/sh", "-c", script)
     eventually(lambda: httpx.get(lab.SITE, trust_env=False).is_success)
     with Load(16) as load:
         scaler = run(services=web(replicas={"min": 2, "max": 5}, step="1s", tick="250ms"))
@@ -84,6 +89,9 @@ def test_it_scales_out_and_in_with_no_request_dropped(project, run):
         eventually(lambda: len(project.healthy()) >= 4)
         for container in project.healthy().values():
             assert set(container["NetworkSettings"]["Networks"]) == {"shop_default", "shop_data"}
+            assert (
+                lab.cli("exec", container["Id"], "/usr/bin/cat", "/run/secrets/key") == "s3cret\n"
+            )
         assert len(project.compose("ps", "--quiet", "web").split()) >= 4
         eventually(lambda: scaler.latest()["tasks_seen"] >= 4)
 
@@ -128,7 +136,14 @@ def test_containers_that_crash_are_not_replaced_without_end(project, run):
     scaler.watch(2)
     assert len(project.web()) == 2
     project.up(2)
-    scaler.until(ready=2)
+    scaler.until(*WORKING, ready=2)
+
+    # With no `restart:`, and ending as the kernel ends one that is out of memory.
+    for container in (before := project.web()):
+        os.kill(project.api.inspect_container(container)["State"]["Pid"], signal.SIGKILL)
+    eventually(lambda: not project.healthy())
+    eventually(lambda: project.healthy().keys() == project.web().keys() == before.keys())
+    assert "reason=paused" not in scaler.log
 
 
 @pytest.mark.parametrize(

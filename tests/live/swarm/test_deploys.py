@@ -99,10 +99,11 @@ def test_an_automatic_rollback_survives_scaling(shop, load, scaler, parallelism)
     assert previous["TaskTemplate"]["ContainerSpec"]["Image"] == shop.images["bad"]
     count = shop.count()
 
-    scaler.logged(f"Completed Swarm's rollback, to {shop.images['good']}")
+    scaler.logged(f"Completed Swarm's rollback of shop_web, to {shop.images['good']}")
     eventually(lambda: shop.runs_only("good"))
     assert shop.count() >= count
     assert "manual_minimum" not in scaler.log
+    assert set(load.tally) == {200}
 
 
 def test_dockers_own_rollback_and_revert_both_work_after_scaling(shop, load, scaler):
@@ -118,6 +119,7 @@ def test_dockers_own_rollback_and_revert_both_work_after_scaling(shop, load, sca
             assert shop.images["good"] in command(scaler, "revert", "web")
         eventually(lambda: shop.runs_only("good"))
         assert shop.count() >= count
+        assert "rolled back already" in foresail("revert", "web", cwd=scaler.folder).stderr
 
 
 def test_a_failing_rollout_that_swarm_paused_is_not_resumed(shop, load, scaler):

@@ -13,6 +13,7 @@ from foresail.scaler.execute.lease import Lease
 
 # A target looks again before it writes, so a slow engine's old sighting does no harm.
 STALE_S = 20
+DOUBT_S = 60  # how late a write that timed out may still land
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +27,7 @@ class Deployment:
     revision: str = ""  # changes with anything but the count
     ready: tuple[str, ...] = field(default=(), compare=False)  # container ids
     trouble: Trouble | None = field(default=None, compare=False)
-    needs_revert: bool = field(default=False, compare=False)  # scaling spoilt a rollback
+    untended: bool = field(default=False, compare=False)
 
 
 class MissingError(ForesailError):
@@ -40,8 +41,8 @@ class Target(Protocol):
     def scale(self, seen: Deployment, count: int) -> None:
         """Does nothing if the target is no longer as `seen`: the next tick decides anew."""
 
-    def revert(self, count: int) -> str:
-        """Restore the deploy before this one, at this count. Returns its image."""
+    def tend(self) -> None:
+        """Do what the target needs besides scaling. Called while it is `untended`."""
 
 
 class Executor:
@@ -52,6 +53,7 @@ class Executor:
         self.leading = lease is None
         self._latest: Deployment | None = None
         self._ours: range = range(0)  # the counts that our last write may have left
+        self._doubt_until_s = 0.0
         self._seen_s, self._blind = time.monotonic(), ""
         self._busy = threading.Lock()
 
@@ -84,19 +86,15 @@ class Executor:
     def _write(self, seen: Deployment, count: int) -> None:
         # A write that fails or times out may still have been made, wholly or in part.
         self._ours = range(min(seen.replicas, count), max(seen.replicas, count) + 1)
+        self._doubt_until_s = time.monotonic() + DOUBT_S
         self._target.scale(seen, count)
-        self._ours = range(count, count + 1)
+        self._ours, self._doubt_until_s = range(count, count + 1), 0
 
     def _look(self) -> None:
         try:
             old, new, led = self._latest, self._target.observe(), self.leading
-            if self._lead() and new.needs_revert and self._lead(renew=True):
-                count = old.replicas if old else new.replicas
-                self._ours = range(count, count + 1)
-                image = self._target.revert(count)
-                log.warning(
-                    f"Completed Swarm's rollback, to {image}.", extra={"service": self._name}
-                )
+            if self._lead() and new.untended and self._lead(renew=True):
+                self._tend()
                 new = self._target.observe()
         except ForesailError as error:
             self._blind = str(error)
@@ -106,12 +104,18 @@ class Executor:
             self._compare(old, new)
         self._latest, self._seen_s, self._blind = new, time.monotonic(), ""
 
+    def _tend(self) -> None:
+        try:
+            self._target.tend()
+        except ForesailError as error:  # scaling goes on without it
+            log.warning(str(error), extra={"service": self._name})
+
     def _compare(self, old: Deployment, new: Deployment) -> None:
         if new.revision != old.revision:
             self.changes.append(Change(old.replicas, new.replicas, deployed=True))
         elif new.replicas != old.replicas and new.replicas not in self._ours:
             self.changes.append(Change(old.replicas, new.replicas))
-        if new.replicas != old.replicas:
+        if new.replicas != old.replicas or time.monotonic() > self._doubt_until_s:
             self._ours = range(0)
 
 
@@ -126,10 +130,10 @@ class DryRun:
         real = self._target.observe()
         # From the first sight on, or whatever really scales the service would pass for a person.
         self._count = self._count or real.replicas
-        return replace(real, replicas=real.replicas and self._count, needs_revert=False)
+        return replace(real, replicas=real.replicas and self._count, untended=False)
 
     def scale(self, seen: Deployment, count: int) -> None:
         self._count = count
 
-    def revert(self, count: int) -> str:
-        raise ForesailError("A dry run changes nothing.")
+    def tend(self) -> None:
+        """Never called."""

@@ -35,6 +35,8 @@ ADD_DECISION = """INSERT INTO decisions
 SELECT_STEPS = """SELECT {} FROM steps
     WHERE service = ? AND step_s = ? AND start_s >= ? AND start_s < ? ORDER BY start_s LIMIT ?"""
 SELECT_HOLDS = "SELECT saved_s, reason, replicas, until_s FROM holds WHERE service = ?"
+SELECT_COUNT = """SELECT max(before, after) FROM decisions
+    WHERE service = ? AND after IS NOT NULL AND NOT dry_run ORDER BY rowid DESC LIMIT 1"""
 TRIM_DECISIONS = """DELETE FROM decisions WHERE rowid IN (
     SELECT rowid FROM decisions WHERE service = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)"""
 
@@ -128,8 +130,8 @@ class Journal:
         }
         log.info(decision.sentence, extra=extra | ({"dry_run": True} if self.dry_run else {}))
 
-    def recall(self, service: str, step_s: int) -> tuple[Series, State]:
-        """What a starting scaler goes on from. With no journal to read, that is nothing."""
+    def recall(self, service: str, step_s: int) -> tuple[Series, State, int | None]:
+        """History, holds and the last count, for a starting scaler. There may be none."""
         now_s = self._clock()
         end_s = int(now_s // step_s) * step_s
         start_s = end_s - memory_s(step_s)
@@ -139,13 +141,15 @@ class Journal:
                 rows = db.execute(query, [service, step_s, start_s, end_s, -1])
                 steps: Floats = np.fromiter(rows, "3f8")
                 saved = db.execute(SELECT_HOLDS, [service]).fetchall()
+                [count] = db.execute(SELECT_COUNT, [service]).fetchone() or [None]
         except ForesailError as error:
             log.warning(f"{error} Starting without its history.", extra={"service": service})
-            steps, saved = np.empty((0, 3)), []
+            steps, saved, count = np.empty((0, 3)), [], None
         times, means, peaks = steps.T
         history = Series.from_rows(step_s, times.astype(np.int64), means, peaks)
         holds = {Reason(why): Hold(replicas, until_s) for _, why, replicas, until_s in saved}
-        return history.between(start_s, end_s), State(saved[0][0] if saved else now_s, (), holds)
+        state = State(saved[0][0] if saved else now_s, (), holds)
+        return history.between(start_s, end_s), state, count
 
     def steps(self, service: str, step_s: int, since_s: int, limit: int = -1) -> list[Step]:
         return self._rows(Step, service, step_s, since_s, limit)

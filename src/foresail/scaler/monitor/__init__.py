@@ -14,6 +14,7 @@ class Counters(NamedTuple):
     in_flight: float = 0  # requests that have arrived, but are not in that total yet
     errors: float = math.nan  # a running total
     latency_s: float = math.nan
+    busiest_second: float = math.inf  # the most requests that the source has ever had in one
 
 
 class Source(Protocol):

@@ -49,7 +49,9 @@ def _counters(row: dict[str, str]) -> Counters:
         return float(row[column] or math.nan)
 
     if row["svname"] == "FRONTEND":
-        return Counters(number("req_tot"), errors=number("hrsp_5xx"))
+        return Counters(number("req_tot"), 0, number("hrsp_5xx"), math.nan, number("req_rate_max"))
     # A backend counts a request only when it ends. Its sessions are those queued or being served.
     latency_ms = number("qtime") + number("ctime") + number("rtime")
-    return Counters(number("req_tot"), number("scur"), number("hrsp_5xx"), latency_ms / 1000)
+    return Counters(
+        number("req_tot"), number("scur"), number("hrsp_5xx"), latency_ms / 1000, number("rate_max")
+    )

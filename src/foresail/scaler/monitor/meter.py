@@ -49,6 +49,9 @@ class Feed:
                 return
             then, now = old.counters[self._name], new.counters[self._name]
             arrivals = max(now.requests - then.requests + now.in_flight - then.in_flight, 0)
+            # More than could have arrived: the two readings are of different processes.
+            if arrivals > 2 * now.busiest_second * (new.time_s - old.time_s + 2):
+                return
             rates = (n / (new.time_s - old.time_s) for n in (arrivals, now.errors - then.errors))
             self._intervals.append(Interval(old.time_s, new.time_s, *rates))
         while self._intervals and self._intervals[0].end_s < new.time_s - self._keep_s:

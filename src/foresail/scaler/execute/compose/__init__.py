@@ -3,6 +3,7 @@
 import logging
 import re
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -15,11 +16,12 @@ from foresail.scaler.engine import Engine
 from foresail.scaler.execute import Deployment, MissingError
 from foresail.scaler.execute.compose.activity import Activity
 from foresail.scaler.execute.compose.clone import NUMBER, check, clone, name_of
+from foresail.scaler.execute.compose.secrets import copied_secrets
 
 COMPOSE = "com.docker.compose"
 # An exit with no error, or by the signals of `docker stop`.
 STOPPED = re.compile(r"Exited \((0|137|143)\)")
-AT_ONCE, STOP_WAIT_S = 8, 3600
+AT_ONCE, STOP_WAIT_S, RESTART_S = 8, 3600, 10
 
 log = logging.getLogger(__name__)
 
@@ -34,9 +36,10 @@ class ComposeTarget:
         ]
         self._activity = Activity(engine, self._labels)
         self._settled: Deployment | None = None
-        self._checked = ""
+        self._checked, self._restart_s = "", 0.0
 
     def observe(self) -> Deployment:
+        self._activity.listen()
         everything, replicas = self._containers()
         if self._activity.busy() and self._settled:
             return replace(self._settled, rolling_out=True)
@@ -59,11 +62,26 @@ class ComposeTarget:
             first = max(map(_number, everything)) + 1
             numbers = range(first, first + count - len(replicas))
             self._activity.own.update(name_of(model, number) for number in numbers)
+            secrets = copied_secrets(self._engine, model)
             with ThreadPoolExecutor(AT_ONCE) as pool:
-                list(pool.map(partial(clone, self._engine, model), numbers))
+                list(pool.map(partial(clone, self._engine, model, secrets), numbers))
 
-    def revert(self, count: int) -> str:
-        raise ForesailError("Compose keeps no earlier spec. Deploy the earlier file again.")
+    def tend(self) -> None:
+        """Start again what we saw crash, for a service with no `restart:` of its own."""
+        self._restart_s = time.monotonic() + RESTART_S
+        for container in self._fallen(self._containers()[1]):
+            self._engine.post(f"containers/{container}/start")
+
+    def _fallen(self, replicas: list[Any]) -> set[str]:
+        return {
+            each["Id"] for each in replicas if each["State"] == "exited"
+        } & self._activity.crashed
+
+    def _crashed(self, container: Any) -> bool:
+        if container["State"] != "exited" or container["Id"] in self._activity.stopped:
+            return bool(container["State"] == "restarting")
+        # For one that ended before we listened, there is only its exit code.
+        return container["Id"] in self._activity.crashed or not STOPPED.match(container["Status"])
 
     def _remove(self, container: str) -> None:
         try:
@@ -82,7 +100,7 @@ class ComposeTarget:
             each
             for each in everything
             if each["Id"] not in stopping
-            and (each["State"] in ("running", "paused") or _crashed(each))
+            and (each["State"] in ("running", "paused") or self._crashed(each))
         ]
 
     def _deployment(self, everything: list[Any], replicas: list[Any]) -> Deployment:
@@ -90,7 +108,9 @@ class ComposeTarget:
         if self._checked != _revision(newest):
             check(self._engine.get(f"containers/{newest['Id']}/json"))
             self._checked = _revision(newest)
-        failing = [each for each in replicas if _crashed(each) or "(unhealthy)" in each["Status"]]
+        failing = [
+            each for each in replicas if self._crashed(each) or "(unhealthy)" in each["Status"]
+        ]
         trouble = None
         if failing:
             code = re.search(r"\((\d+)\)", failing[0]["Status"])
@@ -98,7 +118,8 @@ class ComposeTarget:
             trouble = Trouble(Reason.CRASHING, f"{len(failing)} of them {how}")
         rolling_out = len({_revision(each) for each in replicas}) > 1
         ready = tuple(each["Id"] for each in replicas if _ready(each))
-        return Deployment(len(replicas), rolling_out, _revision(newest), ready, trouble)
+        untended = bool(self._fallen(replicas)) and time.monotonic() > self._restart_s
+        return Deployment(len(replicas), rolling_out, _revision(newest), ready, trouble, untended)
 
 
 def _number(container: Any) -> int:
@@ -112,10 +133,3 @@ def _revision(container: Any) -> str:
 def _ready(container: Any) -> bool:
     waiting = re.search(r"health: starting|unhealthy", container["Status"])
     return container["State"] == "running" and not waiting
-
-
-def _crashed(container: Any) -> bool:
-    state = container["State"]
-    return bool(
-        state == "restarting" or (state == "exited" and not STOPPED.match(container["Status"]))
-    )

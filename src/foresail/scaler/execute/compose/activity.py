@@ -15,7 +15,9 @@ from typing import Any
 from foresail.scaler.engine import Engine
 
 # Not every signal: HUP and USR2 ask for a reload.
-ENDING = {str(each.value) for each in (signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)}
+ENDING = {
+    str(each.value) for each in (signal.SIGINT, signal.SIGQUIT, signal.SIGKILL, signal.SIGTERM)
+}
 QUIET_S = 3
 # By then, a container was signalled but not stopped, or created but not started.
 PATIENCE_S = 60
@@ -26,17 +28,20 @@ class Activity:
         self._engine, self._labels = engine, labels
         self.own: set[str] = set()  # names that the scaler is starting, and ids that it is stopping
         self._pending_s: dict[str, float] = {}
-        self._stopped: set[str] = set()
+        self.stopped: set[str] = set()  # on purpose, or not started yet
+        self.crashed: set[str] = set()
         self._last_s = -math.inf
         self._listener: threading.Thread | None = None
 
-    def busy(self) -> bool:
-        """Whether someone else is in the middle of a change."""
+    def listen(self) -> None:
         if not (self._listener and self._listener.is_alive()):
-            actions = ["create", "start", "kill", "die", "rename", "destroy"]
+            actions = ["create", "start", "kill", "die", "stop", "destroy"]
             events = self._engine.events(type=["container"], event=actions, label=self._labels)
             self._listener = threading.Thread(target=self._listen, args=(events,), daemon=True)
             self._listener.start()
+
+    def busy(self) -> bool:
+        """Whether someone else is in the middle of a change."""
         now_s, pending_s = time.monotonic(), max(self._pending_s.copy().values(), default=-math.inf)
         return now_s - self._last_s < QUIET_S or now_s - pending_s < PATIENCE_S
 
@@ -50,13 +55,15 @@ class Activity:
             if action in ("start", "destroy"):
                 self.own -= mine
             return
-        if action == "create" or (action == "kill" and attributes["signal"] in ENDING):
-            self._pending_s[container] = time.monotonic()
-            self._stopped.add(container)
-        elif action == "kill" or (action in ("start", "die") and container not in self._stopped):
-            return  # a reload, or a crash and its restart
+        if action == "kill" and attributes["signal"] not in ENDING:
+            return
+        if action in ("start", "die") and container not in self.stopped:  # a crash, or its restart
+            (self.crashed.add if action == "die" else self.crashed.discard)(container)
+            return
+        self._last_s = time.monotonic()
+        self.crashed.discard(container)
+        (self.stopped.discard if action in ("start", "destroy") else self.stopped.add)(container)
+        if action in ("create", "kill"):
+            self._pending_s[container] = self._last_s
         else:
             self._pending_s.pop(container, None)
-            if action in ("start", "destroy"):
-                self._stopped.discard(container)
-        self._last_s = time.monotonic()

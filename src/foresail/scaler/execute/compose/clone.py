@@ -30,7 +30,7 @@ def name_of(model: Any, number: int) -> str:
     return re.sub(r"\d+$", str(number), model["Name"].lstrip("/"))
 
 
-def clone(engine: Engine, model: Any, number: int) -> None:
+def clone(engine: Engine, model: Any, secrets: bytes | None, number: int) -> None:
     old_name, name = model["Name"].lstrip("/"), name_of(model, number)
     own = {model["Id"][:12]: None, old_name: name}
     endpoints = {
@@ -57,6 +57,8 @@ def clone(engine: Engine, model: Any, number: int) -> None:
         for network, endpoint in endpoints.items():
             joining = {"Container": name, "EndpointConfig": endpoint}
             engine.post(f"networks/{network}/connect", joining)
+        if secrets:
+            engine.upload(f"containers/{name}/archive", secrets, path="/run")
         engine.post(f"containers/{name}/start", wait_s=START_WAIT_S)
     except ForesailError:
         engine.delete(f"containers/{name}", force=True, v=True)  # or each try would leave one

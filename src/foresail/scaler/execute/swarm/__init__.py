@@ -1,50 +1,82 @@
 """A replicated Docker Swarm service."""
 
+import logging
 import time
 from typing import Any
 
 from foresail.core.decision import Trouble
 from foresail.core.reasons import Reason
 from foresail.errors import ForesailError
-from foresail.scaler.engine import Engine, RefusedError
+from foresail.scaler.engine import Engine, PassingError, RefusedError
 from foresail.scaler.execute import Deployment, MissingError
-from foresail.scaler.execute.swarm import specs, tasks
+from foresail.scaler.execute.swarm import kept, specs, tasks
 from foresail.scaler.execute.swarm.rollback import Rollbacks
 
 PAUSED = {"paused", "rollback_paused"}
 ROLLING_OUT = {"updating", "rollback_started", *PAUSED}
 
+log = logging.getLogger(__name__)
+
 
 class SwarmTarget:
     def __init__(self, engine: Engine, service: str) -> None:
         self._engine, self._name = engine, service
-        self._rollbacks = Rollbacks(engine)
+        self._rollbacks = Rollbacks()
+        self._due: int | None = None  # the count at which to complete a rollback
+        self._tended: tuple[str, bool] | None = None
 
     def observe(self) -> Deployment:
-        service = self._inspect()
+        service, now_s = self._inspect(), time.time()
         listed = self._engine.get("tasks", filters={"service": [service["ID"]]})
-        ready, count = tasks.ready(listed), specs.count(service["Spec"])
-        crash = tasks.crashing(listed, service["Spec"], time.time())
-        trouble = crash or tasks.unplaceable(listed)
-        if specs.update_state(service) in PAUSED and (crash or len(ready) < count):
-            trouble = Trouble(Reason.ROLLOUT_FAILED)
-        needs_revert = self._rollbacks.spoilt(service, crashing=bool(crash))
-        return Deployment(*_gist(service), ready, trouble, needs_revert)
+        ready = tasks.ready(listed)
+        trouble = tasks.crashing(listed, service["Spec"], now_s) or tasks.unplaceable(listed)
+        if specs.update_state(service) in PAUSED:
+            failing = trouble or tasks.starting(listed) or len(ready) < specs.count(service["Spec"])
+            trouble = Trouble(Reason.ROLLOUT_FAILED if failing else Reason.ROLLOUT_PAUSED)
+        self._due = self._rollbacks.due(service, listed, now_s)
+        untended = self._due is not None or self._tended != _stage(service)
+        return Deployment(*_gist(service), ready, trouble, untended)
 
     def scale(self, seen: Deployment, count: int) -> None:
         service = self._inspect()
         # Even a write that changes nothing makes Swarm forget its rollback target.
         if Deployment(*_gist(service)) == seen and count != seen.replicas:
-            self._rollbacks.keep(service)
+            kept.keep(self._engine, service)
             if self._update(service, specs.with_count(service["Spec"], count)):
-                self._rollbacks.scaled(service)
+                self._rollbacks.scaled(service, count)
+
+    def tend(self) -> None:
+        """Keep each deploy's predecessor, and complete a rollback that scaling spoilt."""
+        service, tended = self._inspect(), self._tended
+        self._tended = revision, _ = _stage(service)
+        if self._due is not None and revision == self._rollbacks.revision:
+            try:
+                image = self.revert(self._due)
+            except PassingError:
+                raise  # and the next look tries again
+            except ForesailError as error:
+                self._rollbacks.forget()
+                raise ForesailError(f"Cannot complete Swarm's rollback. {error}") from None
+            log.warning(f"Completed Swarm's rollback of {self._name}, to {image}.")
+        elif (
+            tended == (revision, False)
+            and specs.rolled_back(service)
+            and not specs.deployed_before(service)
+        ):
+            log.warning(
+                f"The rollback of {self._name} undid only a change of count. "
+                "`foresail revert` restores the deploy before this one."
+            )
+        else:
+            kept.keep(self._engine, service)
 
     def revert(self, count: int) -> str:
+        """Restore the deploy before this one, at this count. Returns its image."""
         service = self._inspect()
-        if (spec := self._rollbacks.previous(service)) is None:
-            raise ForesailError(f"Neither Swarm nor Foresail has an earlier spec of {self._name}.")
+        spec = kept.previous(self._engine, service)
         if not self._update(service, specs.with_count(spec, count)):
-            raise ForesailError(f"{self._name} changed meanwhile, and was not reverted.")
+            raise PassingError(f"{self._name} changed meanwhile, and was not reverted.")
+        kept.forget(self._engine, service, spec)
         return str(spec["TaskTemplate"]["ContainerSpec"]["Image"])
 
     def _update(self, service: Any, spec: Any) -> bool:
@@ -66,6 +98,10 @@ class SwarmTarget:
         if "Replicated" not in service["Spec"]["Mode"]:
             raise ForesailError(f"{self._name} is a global service or a job, so it has no count.")
         return service
+
+
+def _stage(service: Any) -> tuple[str, bool]:
+    return specs.revision(service["Spec"]), specs.rolled_back(service)
 
 
 def _gist(service: Any) -> tuple[int, bool, str]:

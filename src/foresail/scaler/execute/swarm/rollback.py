@@ -1,88 +1,50 @@
-"""Keeps rollbacks working, although Swarm takes every scale for the deploy to roll back.
+"""Notices a rollback that our scaling has spoilt: Swarm takes every scale for a deploy."""
 
-Before a scale would erase the previous deploy's spec, it is copied to a Swarm config, where every
-scaler and `foresail revert` can find it. A rollback that then undoes only the scale is completed.
-"""
-
-import base64
-import json
-import math
-import time
 from typing import Any
 
-from foresail.errors import ForesailError
-from foresail.scaler.engine import Engine
-from foresail.scaler.execute.swarm import specs
-from foresail.scaler.execute.swarm.tasks import RECENT_S
+from foresail.scaler.execute.swarm import specs, tasks
 
-FORMAT = 1
+DEFAULT_MONITOR_NS = 5e9
 
 
 class Rollbacks:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        # The spec that a rollback would now restore, where that is only an earlier count.
-        self._decoy: tuple[str, int] | None = None
-        self._watched: tuple[str, float] = ("", -math.inf)  # a revision, and until when
+    def __init__(self) -> None:
+        self.revision = ""
+        self._scale: tuple[int, int] | None = None  # ours, while it is the last change
+        self._rollout: str | None = None  # when the one that we interrupted began
 
-    def keep(self, service: Any) -> None:
-        """Call before scaling."""
-        # After a rollback, the previous spec is the bad one.
-        if (spec := _deployed_before(service)) and not _rolled_back(service):
-            kept = {"format": FORMAT, "before": specs.revision(service["Spec"]), "spec": spec}
-            config = {
-                "Name": _name(service),
-                "Labels": {"foresail.service": service["Spec"]["Name"]},
-                "Data": base64.b64encode(json.dumps(kept).encode()).decode(),
-            }
-            self._engine.delete(f"configs/{_name(service)}")
-            self._engine.post("configs/create", config)
-
-    def scaled(self, service: Any) -> None:
+    def scaled(self, service: Any, count: int) -> None:
         """Call after scaling, with the service as it was before."""
         spec = service["Spec"]
-        self._decoy = specs.revision(spec), specs.count(spec)
-        update = spec.get("UpdateConfig", {})
-        if specs.update_state(service) == "updating" and update.get("FailureAction") == "rollback":
-            # Swarm now forgets the tasks that it had updated, and would miss their failing.
-            until_s = time.monotonic() + update.get("Monitor", 0) / 1e9 + RECENT_S
-            self._watched = specs.revision(spec), until_s
+        if self.revision != specs.revision(spec):
+            self.revision, self._rollout = specs.revision(spec), None
+        self._scale = specs.count(spec), count
+        undoes = spec.get("UpdateConfig", {}).get("FailureAction") == "rollback"
+        if undoes and specs.update_state(service) == "updating":
+            self._rollout = self._rollout or service["UpdateStatus"]["StartedAt"]
 
-    def previous(self, service: Any) -> Any:
-        """The spec of the deploy before this one, or None."""
-        if spec := _deployed_before(service):
-            return spec
-        if config := self._engine.find(f"configs/{_name(service)}"):
-            kept = json.loads(base64.b64decode(config["Spec"]["Data"]))
-            if kept["format"] != FORMAT:
-                raise ForesailError(f"The config {_name(service)} is a newer Foresail's. Upgrade.")
-            if kept["before"] == specs.revision(service["Spec"]):
-                return kept["spec"]
+    def forget(self) -> None:
+        self._scale = self._rollout = None
+
+    def due(self, service: Any, listed: list[Any], now_s: float) -> int | None:
+        """The count at which to roll back, if Swarm should have done so and cannot."""
+        spec = service["Spec"]
+        count = specs.count(spec)
+        if self.revision != specs.revision(spec):
+            self.forget()
+        if self._scale:
+            before, after = self._scale
+            if specs.rolled_back(service) and count == before:
+                return after
+            if count != after:  # a rollback would now undo someone else's scale, as they expect
+                self._scale = None
+        if self._rollout and count:
+            # Swarm watches only the tasks that it has yet to replace, so we watch them all.
+            update = spec["UpdateConfig"]
+            failed = tasks.failed_slots(listed, spec, since=self._rollout)
+            if len(failed) > update.get("MaxFailureRatio", 0) * count:
+                return count
+            settled_s = now_s - update.get("Monitor", DEFAULT_MONITOR_NS) / 1e9
+            if tasks.running_since(listed, spec, settled_s) >= count:
+                self._rollout = None
         return None
-
-    def spoilt(self, service: Any, crashing: bool) -> bool:
-        """Whether a rollback is due that our scaling has kept Swarm from making."""
-        spec, before = service["Spec"], service.get("PreviousSpec")
-        revision, (watched, until_s) = specs.revision(spec), self._watched
-        undone = _rolled_back(service) and self._decoy == (revision, specs.count(spec))
-        missed = crashing and revision == watched and time.monotonic() < until_s
-        if (undone or missed) and not _deployed_before(service) and self.previous(service):
-            return True
-        self._decoy = None
-        if before and not _deployed_before(service) and specs.count(before) != specs.count(spec):
-            self._decoy = revision, specs.count(before)
-        return False
-
-
-def _name(service: Any) -> str:
-    return f"foresail-previous-{service['ID']}"
-
-
-def _rolled_back(service: Any) -> bool:
-    return specs.update_state(service).startswith("rollback")
-
-
-def _deployed_before(service: Any) -> Any:
-    """Swarm's own previous spec, unless it differs only in the count."""
-    before = service.get("PreviousSpec")
-    return before if before and specs.revision(before) != specs.revision(service["Spec"]) else None

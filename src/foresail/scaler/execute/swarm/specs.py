@@ -23,6 +23,16 @@ def update_state(service: Any) -> str:
     return str(service.get("UpdateStatus", {}).get("State", ""))
 
 
+def rolled_back(service: Any) -> bool:
+    return update_state(service).startswith("rollback")
+
+
+def deployed_before(service: Any) -> Any:
+    """Swarm's own previous spec, unless it differs only in the count."""
+    before = service.get("PreviousSpec")
+    return before if before and revision(before) != revision(service["Spec"]) else None
+
+
 def _without_blanks(node: Any) -> Any:
     # `docker service update` adds empty sections, whatever it was asked to change.
     if not isinstance(node, dict):
