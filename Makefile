@@ -21,7 +21,7 @@ test: install
 		-n 2 --dist loadfile $(ARGS)
 
 test-live: install
-	$(BIN)/pytest tests/live $(ARGS)
+	$(BIN)/pytest tests/live -n 2 --dist loadfile $(ARGS)
 
 test-install: install
 	$(BIN)/pytest tests/install $(ARGS)

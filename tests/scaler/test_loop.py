@@ -10,6 +10,7 @@ import pytest
 from foresail.core.reasons import Reason
 from foresail.errors import ForesailError
 from foresail.scaler.app import Scaler
+from foresail.scaler.engine import RefusedError
 from foresail.scaler.monitor import Counters
 from support import eventually, service
 from support.world import World
@@ -256,3 +257,22 @@ def test_a_count_raised_while_the_scaler_was_down_is_a_manual_minimum(world):
     world.replicas = 20
     world.restart()
     assert (world.run(600, rps=50).reason, world.replicas) == (Reason.MANUAL_MINIMUM, 20)
+
+
+def test_one_jump_in_the_first_minutes_is_not_taken_for_the_usual(configure):
+    world = World(configure(), replicas=1)
+    world.run(120, rps=8)
+    world.run(600, rps=70)
+    assert 7 <= max(world.counts) <= 16
+
+
+def test_an_order_that_is_refused_is_not_repeated_at_every_tick(world, monkeypatch):
+    def scale(seen, count):
+        tries.append(count)
+        raise RefusedError(500, "no space left on device")
+
+    tries, world.scale = [], scale
+    monkeypatch.setattr(time, "monotonic", lambda: world.now_s)
+    world.run(60, rps=200)
+    assert len(tries) == 6
+    assert world.web.sync.trouble == "Docker refused: no space left on device"

@@ -49,9 +49,10 @@ class Calibration:
         # One standard error is added, so that a few large misses weigh more than many small ones.
         used = (shadows.overload + np.sqrt(shadows.variance)) / (shadows.demand * budget)
         cost = shadows.bill / shadows.demand + PRICE * used + PENALTY * np.maximum(used - aim, 0)
-        if shadows.steps < COLD_STEPS:  # a short record proves nothing, so begin with caution
-            least = -math.log(budget) * (1 - shadows.steps / COLD_STEPS)
-            cost[:, np.less(CAUTIONS, least)] = np.inf
+        if shadows.steps < COLD_STEPS:  # a short record proves nothing, so begin near the objective
+            warm, plain = shadows.steps / COLD_STEPS, -math.log(budget)
+            least, most = plain * (1 - warm), 1.15 * plain + CAUTIONS[-1] * warm
+            cost[:, np.less(CAUTIONS, least) | np.greater(CAUTIONS, most)] = np.inf
         return int(cost.argmin())
 
     def price(self) -> float:

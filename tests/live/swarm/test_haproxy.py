@@ -8,7 +8,8 @@ from foresail.scaler.monitor import Collector
 from foresail.scaler.monitor.haproxy import HaproxySource
 from foresail.scaler.monitor.meter import Feed
 from support import eventually
-from support.lab import SITE, STATS
+from support.lab import SITE, STATS, cli
+from support.load import Load
 
 pytestmark = pytest.mark.usefixtures("swarm")
 
@@ -61,3 +62,19 @@ def test_errors_never_show_the_password(url):
     with pytest.raises(ForesailError, match=r"HAProxy at 127\.0\.0\.1") as error:
         HaproxySource(url).read()
     assert "secret" not in str(error.value)
+
+
+def test_the_shipped_settings_drop_nothing_when_many_replicas_come_or_go_at_once(shop):
+    with Load(50) as load:
+        for count in (14, 2):
+            cli("service", "scale", "--detach", f"shop_web={count}")
+            eventually(lambda count=count: len(shop.api.containers()) == count + 1)
+            time.sleep(3)
+    assert set(load.tally) == {200}
+
+
+def test_a_busy_second_bounds_what_can_have_arrived(swarm):
+    visit(25)
+    counters = HaproxySource(STATS).read()
+    assert 1 <= counters["frontend web"].busiest_second <= counters["frontend web"].requests
+    assert 1 <= counters["backend web"].busiest_second <= counters["frontend web"].requests

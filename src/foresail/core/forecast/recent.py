@@ -9,6 +9,8 @@ from foresail.core.series import DAY_S, Floats, Ints, Series, take
 WINDOW = 12
 # For this many steps the last known rate stands in for an unknown one; then nothing is forecast.
 STAND_IN = 60
+# In a history shorter than this, one jump would pass for the typical move.
+FEW = 10
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,16 @@ def summarise(history: Series, rows: Ints) -> Recent:
     window = np.where(wanted - source[wanted] <= STAND_IN, rates[source[wanted]], np.nan)
     last = window[:, -1:]
 
-    def means(values: Floats, spans: list[int], otherwise: Floats) -> Floats:
+    def means(values: Floats, spans: list[int], otherwise: Floats, least: int = 1) -> Floats:
+        """`otherwise` makes up the number where fewer than `least` values are known."""
         counted = np.isfinite(values)
         totals, counts = np.where(counted, values, 0).cumsum(), counted.cumsum()
         newest, oldest = ends - 1, ends - 1 - spans
         count = counts[newest] - counts[oldest]
-        return np.where(count, (totals[newest] - totals[oldest]) / np.maximum(count, 1), otherwise)
+        short = np.maximum(np.minimum(spans, least) - count, 0)
+        total = totals[newest] - totals[oldest] + np.where(short, short * otherwise, 0)
+        mean: Floats = total / (count + short)
+        return mean
 
     change = np.concatenate([[np.nan], rates[1:] - rates[:-1]])
     rise, squares = np.maximum(change, 0), rates * rates
@@ -50,8 +56,8 @@ def summarise(history: Series, rows: Ints) -> Recent:
     return Recent(
         window=np.where(np.isnan(window), last, window),
         levels=means(rates, [2, 4, 10, 30, 120, day], last),
-        moves=means(np.abs(change) / 2 + rise, [5, 20, 90, day], 0.1 * last),
-        jumps=np.sqrt(means(2 * rise * rise, [60, day], (0.1 * last) ** 2)),
+        moves=means(np.abs(change) / 2 + rise, [5, 20, 90, day], 0.1 * last, FEW),
+        jumps=np.sqrt(means(2 * rise * rise, [60, day], (0.1 * last) ** 2, FEW)),
         tops=np.fmax(np.fmax.reduceat(rates, edges.ravel())[::2].reshape(-1, 4), last),
         busy=means(squares * rates, [day], last**3) / (means(squares, [day], last**2) + 1e-18),
     )

@@ -9,11 +9,13 @@ from typing import Protocol
 
 from foresail.core.decision import Change, Trouble
 from foresail.errors import ForesailError
+from foresail.scaler.engine import RefusedError
 from foresail.scaler.execute.lease import Lease
 
 # A target looks again before it writes, so a slow engine's old sighting does no harm.
 STALE_S = 20
 DOUBT_S = 60  # how late a write that timed out may still land
+REFUSED_S = 10  # how long an order that the engine refused is not repeated
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +56,7 @@ class Executor:
         self._latest: Deployment | None = None
         self._ours: range = range(0)  # the counts that our last write may have left
         self._doubt_until_s = 0.0
+        self._refusal, self._refused_until_s = "", 0.0
         self._seen_s, self._blind = time.monotonic(), ""
         self._busy = threading.Lock()
 
@@ -69,6 +72,8 @@ class Executor:
         with self._busy:
             order, self.order = self.order, None
             try:
+                if time.monotonic() < self._refused_until_s:
+                    raise ForesailError(self._refusal)
                 if order and self._lead(renew=True):
                     self._write(*order)
             finally:
@@ -87,7 +92,11 @@ class Executor:
         # A write that fails or times out may still have been made, wholly or in part.
         self._ours = range(min(seen.replicas, count), max(seen.replicas, count) + 1)
         self._doubt_until_s = time.monotonic() + DOUBT_S
-        self._target.scale(seen, count)
+        try:
+            self._target.scale(seen, count)
+        except RefusedError as error:
+            self._refusal, self._refused_until_s = str(error), time.monotonic() + REFUSED_S
+            raise
         self._ours, self._doubt_until_s = range(count, count + 1), 0
 
     def _look(self) -> None:

@@ -58,7 +58,7 @@ def clone(engine: Engine, model: Any, secrets: bytes | None, number: int) -> Non
             joining = {"Container": name, "EndpointConfig": endpoint}
             engine.post(f"networks/{network}/connect", joining)
         if secrets:
-            engine.upload(f"containers/{name}/archive", secrets, path="/run")
+            engine.upload(f"containers/{name}/archive", secrets, path="/")
         engine.post(f"containers/{name}/start", wait_s=START_WAIT_S)
     except ForesailError:
         engine.delete(f"containers/{name}", force=True, v=True)  # or each try would leave one
