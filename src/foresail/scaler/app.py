@@ -76,7 +76,9 @@ class Scaler:
                     tick.wake()
 
         sync = Job(f"{name} target", tick_s, look)
-        usage = UsageMonitor(self._containers.read, executor.ready, PERIOD_TICKS * service.tick)
+        usage = UsageMonitor(
+            name, self._containers.read, executor.ready, PERIOD_TICKS * service.tick
+        )
         loop = ServiceLoop(
             name, settings, meter, usage, executor, sync.wake, self._journal, self._clock
         )

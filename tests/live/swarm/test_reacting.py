@@ -93,6 +93,7 @@ def test_agents_show_the_tasks_on_other_nodes(shop, load, run, tmp_path):
         four = {"web": quick(replicas={"min": 4, "max": 4})}
         alone = run("--dry-run", folder="alone", services=four)
         alone.until(ready=4, tasks_seen=2)
+        alone.logged("seen for 2 of 4 tasks. Those on other nodes need the agent")
 
         agents = []
         for number, address in enumerate((shop.address, worker), 1):

@@ -1,5 +1,6 @@
 """How hard one service's ready replicas work."""
 
+import logging
 import math
 import time
 from collections.abc import Callable, Collection, Mapping
@@ -12,6 +13,8 @@ PERIOD_TICKS = 5
 # Each container costs a call, so a large service is measured less often.
 PERIOD_EACH_S = 0.75
 
+log = logging.getLogger(__name__)
+
 
 class Usage(NamedTuple):
     cpu: float = math.nan  # the mean share of the limit
@@ -23,11 +26,13 @@ class Usage(NamedTuple):
 class UsageMonitor:
     def __init__(
         self,
+        name: str,
         read: Callable[[Collection[str]], Mapping[str, Reading]],
         ready: Callable[[], Collection[str]],
         period_s: float,
     ) -> None:
         self._read, self._ready, self._period_s = read, ready, period_s
+        self._name, self._partial = name, False
         self._asked: set[str] = set()
         self._readings: Mapping[str, Reading] = {}
         self._usage, self._due_s, self._stale_s = Usage(), -math.inf, -math.inf
@@ -57,5 +62,10 @@ class UsageMonitor:
             seen=len(new),
             replicas=len(asked & self._asked),
         )
+        if asked == self._asked and self._partial != (len(new) < len(asked)):
+            self._partial = not self._partial
+            seen = f"CPU and memory are seen for {len(new)} of {len(asked)} tasks."
+            hint = " Those on other nodes need the agent." if self._partial else ""
+            log.info(seen + hint, extra={"service": self._name})
         self._asked, self._readings = asked, new
         self._stale_s = time.monotonic() + 3 * max(self._period_s, pause_s)

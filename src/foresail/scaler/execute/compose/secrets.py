@@ -15,8 +15,9 @@ def copied_secrets(engine: Engine, model: Any) -> bytes | None:
     mounts = tuple(f"{mount['Destination']}/" for mount in model["Mounts"])
     packed = io.BytesIO()
     with tarfile.open(fileobj=io.BytesIO(folder)) as old, tarfile.open(None, "w", packed) as new:
-        files = [each.replace(name=f"run/{each.name}") for each in old if each.isfile()]
-        copied = [each for each in files if not f"/{each.name}/".startswith(mounts)]
+        files = [each for each in old if each.isfile()]
+        copied = [each for each in files if not f"/run/{each.name}/".startswith(mounts)]
         for member in copied:
+            member.name = f"run/{member.name}"
             new.addfile(member, old.extractfile(member))
     return packed.getvalue() if copied else None
