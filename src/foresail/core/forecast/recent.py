@@ -9,8 +9,9 @@ from foresail.core.series import DAY_S, Floats, Ints, Series, take
 WINDOW = 12
 # For this many steps the last known rate stands in for an unknown one; then nothing is forecast.
 STAND_IN = 60
-# In a history shorter than this, one jump would pass for the typical move.
-FEW = 10
+SERIES = np.repeat(np.arange(5), [6, 4, 2, 1, 1])
+# Means of changes rest on ten values at least, or one jump would pass for the typical move.
+LEAST = np.array([1, 10, 10, 1, 1])[SERIES]
 
 
 @dataclass(frozen=True)
@@ -38,26 +39,32 @@ def summarise(history: Series, rows: Ints) -> Recent:
     window = np.where(wanted - source[wanted] <= STAND_IN, rates[source[wanted]], np.nan)
     last = window[:, -1:]
 
-    def means(values: Floats, spans: list[int], otherwise: Floats, least: int = 1) -> Floats:
-        """`otherwise` makes up the number where fewer than `least` values are known."""
-        counted = np.isfinite(values)
-        totals, counts = np.where(counted, values, 0).cumsum(), counted.cumsum()
-        newest, oldest = ends - 1, ends - 1 - spans
-        count = counts[newest] - counts[oldest]
-        short = np.maximum(np.minimum(spans, least) - count, 0)
-        total = totals[newest] - totals[oldest] + np.where(short, short * otherwise, 0)
-        mean: Floats = total / (count + short)
-        return mean
-
     change = np.concatenate([[np.nan], rates[1:] - rates[:-1]])
     rise, squares = np.maximum(change, 0), rates * rates
+    # Five series, each with its stand-in for values that are missing. One pass is the quickest.
+    values = np.array([rates, np.abs(change) / 2 + rise, 2 * rise * rise, squares * rates, squares])
+    spare = np.concatenate([last, 0.1 * last, (0.1 * last) ** 2, last**3, last**2], axis=1)
+    spans = np.array([2, 4, 10, 30, 120, day, 5, 20, 90, day, 60, day, day, day])
+    means = _means(values, spare, ends - 1, spans)
     # Given start, end, start, end and so on, every second result of `reduceat` is a span's.
     edges = np.repeat(ends, 8, axis=1) - [10, 0, 60, 0, 240, 0, day, 0]
     return Recent(
         window=np.where(np.isnan(window), last, window),
-        levels=means(rates, [2, 4, 10, 30, 120, day], last),
-        moves=means(np.abs(change) / 2 + rise, [5, 20, 90, day], 0.1 * last, FEW),
-        jumps=np.sqrt(means(2 * rise * rise, [60, day], (0.1 * last) ** 2, FEW)),
+        levels=means[:, :6],
+        moves=means[:, 6:10],
+        jumps=np.sqrt(means[:, 10:12]),
         tops=np.fmax(np.fmax.reduceat(rates, edges.ravel())[::2].reshape(-1, 4), last),
-        busy=means(squares * rates, [day], last**3) / (means(squares, [day], last**2) + 1e-18),
+        busy=means[:, 12:13] / (means[:, 13:] + 1e-18),
     )
+
+
+def _means(values: Floats, spare: Floats, newest: Ints, spans: Ints) -> Floats:
+    """A column for each span, over the series that SERIES gives it."""
+    counted = np.isfinite(values)
+    totals, counts = np.where(counted, values, 0).cumsum(axis=1), counted.cumsum(axis=1)
+    oldest = newest - spans
+    count = counts[SERIES, newest] - counts[SERIES, oldest]
+    short = np.maximum(np.minimum(spans, LEAST) - count, 0)
+    made_up = np.where(short, short * spare[:, SERIES], 0)
+    means: Floats = (totals[SERIES, newest] - totals[SERIES, oldest] + made_up) / (count + short)
+    return means
