@@ -37,10 +37,10 @@ from sample.load import Reply, send
 from support import engines, lab
 
 # Romania against Croatia, then Argentina against England: the busiest day of the trace.
-START, HOURS, SPEED = "1998-06-30T12:00:00Z", 12, 30
-STARTUP_S, TICK_S, PEAK_REPLICAS, MAX_REPLICAS = 300, 20, 20, 40
+START, HOURS, SPEED = "1998-06-30T14:00:00Z", 9, 30
+STARTUP_S, TICK_S, PEAK_REPLICAS, MAX_REPLICAS = 300, 20, 14, 30
 # In real time. Docker and HAProxy add about two seconds to the app's own start-up.
-REPLICA_RPS, CAPACITY_RPS, APP_STARTUP_S = 10, 11, STARTUP_S / SPEED - 2
+REPLICA_RPS, CAPACITY_RPS, APP_STARTUP_S = 8, 9, STARTUP_S / SPEED - 2
 SLOW_S, SAMPLE_S = 0.5, 0.25
 PORTS = {"foresail": 8090, "hpa": 8091, "paper": 8092}
 TITLES = {"foresail": "Foresail", "hpa": "The HPA rule at 70%", "paper": "The paper's policy"}
@@ -84,6 +84,7 @@ def proxy_config() -> str:
         site.replace("end web", f"end {policy}")
         .replace("8080", str(port))
         .replace("${REPLICAS_DNS}", f"tasks.shop_{policy}")
+        .replace("inter 500ms", "inter 1s")  # or the checks outnumber the requests
         for policy, port in PORTS.items()
     ]
     return shipped.replace(site, "\n".join(sites))
@@ -117,8 +118,11 @@ def generate(rates: list[float], step_s: float, began_s: float) -> dict[str, lis
         await asyncio.sleep(began_s - time.time())
         async with asyncio.TaskGroup() as group:
             for policy, port in PORTS.items():
-                group.create_task(sending(f"http://127.0.0.1:{port}/", note=replies[policy].append))
+                # By the lab's own address, as loopback passes through a slow relay of Docker's.
+                url = f"http://{engines.MANAGER}:{port}/"
+                group.create_task(sending(url, note=replies[policy].append))
 
+    os.nice(-10)  # load that leaves late would reach the scalers as dips and surges
     asyncio.run(to_all())
     return replies
 
