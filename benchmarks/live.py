@@ -26,6 +26,7 @@ from foresail.core.settings import Settings
 from foresail.modelfile import label
 from foresail.pipeline import contest
 from foresail.pipeline.backtest import read_trace
+from foresail.pipeline.ingest.hints import NO_HINTS
 from foresail.pipeline.train.split import Split
 from foresail.replay.run import Span, replay
 from foresail.scaler import logs
@@ -58,7 +59,7 @@ class Entrant:
 
 def entrants(path: Path, hours: float) -> dict[str, Entrant]:
     """The trace, scaled to what this machine can carry, and models fitted on the days before."""
-    trace, start_s = read_trace([path], None, None, print), parse_time(START)
+    trace, start_s = read_trace([path], NO_HINTS, None, print), parse_time(START)
     peak_rps = np.nanmax(trace.between(start_s, start_s + HOURS * 3600).mean)
     trace = trace.between(trace.start_s, start_s + round(hours * 3600))
     settings = Settings(REPLICA_RPS / SPEED, STARTUP_S, MAX_REPLICAS)

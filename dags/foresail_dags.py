@@ -62,6 +62,12 @@ def text_field(title: str, description: str) -> Param:
     return Param(None, type=["null", "string"], title=title, description=description)
 
 
+def choice(title: str, description: str, *values: str) -> Param:
+    return Param(
+        None, type=["null", "string"], enum=[None, *values], title=title, description=description
+    )
+
+
 def form() -> Any:
     return get_current_context()["params"]
 
@@ -97,10 +103,14 @@ SERVICE = text_field("Service", "Leave it empty for every service in the config.
         "service": SERVICE,
         "file": text_field(
             "File",
-            "A timestamp,requests CSV (or .gz), by its full path on the worker. "
+            "A table, a Prometheus or CloudWatch export or a log, by its full path on the worker. "
             "Leave it empty to read the scaler's journal.",
         ),
+        "unit": choice("Unit", "What the file's values are.", "count", "rate", "counter"),
+        "column": text_field("Column", "The series to read, where the file has several."),
         "timezone": text_field("Time zone", "For a file whose times name none."),
+        "dates": choice("Order of dates", "For dates such as 02/03/2026.", "dmy", "mdy"),
+        "decimal": choice("Decimal mark", "For values such as 1,200.", "point", "comma"),
         "replace": Param(False, type="boolean", title="Overwrite steps from earlier files"),
     },
     **SHARED,
@@ -110,7 +120,8 @@ def foresail_ingest() -> None:
     def ingest(service: str) -> str:
         label(service)
         files = [form()["file"].strip()] if form()["file"] else []
-        return foresail("ingest", *options("timezone", "replace"), "--", service, *files)[-1]
+        words = options("unit", "column", "timezone", "dates", "decimal", "replace")
+        return foresail("ingest", *words, "--", service, *files)[-1]
 
     ingest.expand(service=services())
 

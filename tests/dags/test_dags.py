@@ -53,7 +53,9 @@ def test_the_form_picks_a_service_and_a_span(airflow):
 
 def test_a_file_name_from_the_form_stays_text(airflow, folder):
     trace = write_trace(folder / "$(date) {{ ds }}; it's.csv", daily(0.1))
-    ran = states(airflow, "foresail_ingest", service="new", file=str(trace))
+    trace.write_text(trace.read_text().replace("requests", "web,api", 1))
+    form = {"file": str(trace), "unit": "count", "column": "web"}
+    ran = states(airflow, "foresail_ingest", service="new", **form)
     assert ran == {"services": "success", "new": "success"}
     assert (folder / "foresail-history" / "new" / "2026-03-02.parquet").exists()
 

@@ -1,11 +1,11 @@
 import gzip
 
+import pandas as pd
 import pytest
 
 from foresail.errors import ForesailError
-from foresail.pipeline.ingest import csvfile
-from foresail.pipeline.ingest.files import read_steps
-from support import MONDAY
+from foresail.pipeline.ingest import source
+from support.reading import Reader
 
 CLEAN = """\
 timestamp,requests
@@ -15,16 +15,12 @@ timestamp,requests
 2026-03-02T00:04:00Z,30
 """
 HEADER, *ROWS = CLEAN.splitlines(keepends=True)
+RATES = {0: 1, 60: 0, 120: 20, 240: 0.5}
 
 
 @pytest.fixture
 def read(tmp_path):
-    def read(content, name="trace.csv", zone=None):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        rows, _ = read_steps(tmp_path / name, zone, 60)
-        return rows.set_axis(rows.index - MONDAY)
-
-    return read
+    return Reader(tmp_path, step_s=60, guess_zone=False)
 
 
 @pytest.mark.parametrize(
@@ -45,36 +41,129 @@ def read(tmp_path):
         CLEAN + CLEAN,
         CLEAN + "2026-03-02T00:03:00Z,\n",
         "".join(f"host,{line}" for line in [HEADER, *ROWS]),
+        CLEAN.encode("utf-16"),
+        ("Zugriffe für März;\n" + CLEAN.replace(",", ";")).encode("cp1252"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        "Exported,2026-03-09 10:00\nDate,March\n" + CLEAN,
+        CLEAN + "Total,1290\n",
+        CLEAN + "2026-03-02T00:03:00Z,N/A\n",
+        CLEAN.replace("timestamp,requests", "minute,Request count"),
+        CLEAN.replace("timestamp", "Date,Time (UTC)").replace("T00", ",00").replace("Z", ""),
+        CLEAN.replace("1200", "1.2 K"),
+        CLEAN.replace("1200", "1\u202f200"),
+        CLEAN.replace("1200", '"1,200.0"'),
+        CLEAN.replace(",", ";").replace("1200", "1.200,0"),
+        CLEAN.replace("00:01:00", "00:00:59").replace("00:02:00", "00:02:02"),
     ],
 )
 def test_files_as_people_save_them_give_the_same_steps(read, text):
-    assert read(text)["mean_rps"].to_dict() == {0: 1, 60: 0, 120: 20, 240: 0.5}
+    assert read(text) == RATES
 
 
 def test_gzip(read):
-    assert read(gzip.compress(CLEAN.encode()), "trace.csv.gz").equals(read(CLEAN))
+    assert read(gzip.compress(CLEAN.encode())) == RATES
     with pytest.raises(ForesailError, match="not a whole gzip"):
-        read(gzip.compress(CLEAN.encode())[:-12], "trace.csv.gz")
+        read(gzip.compress(CLEAN.encode())[:-12])
+
+
+@pytest.mark.parametrize("indexed", [False, True])
+def test_parquet(read, indexed):
+    times = pd.date_range("2026-03-02 01:00", periods=3, freq="min", tz="Europe/Berlin")
+    table = pd.DataFrame({"rps": [1.125, None, 2.375]}, times)
+    packed = (table if indexed else table.reset_index(names="at")).to_parquet()
+    assert read(packed) == {0: 1.125, 120: 2.375}
+    with pytest.raises(ForesailError, match="not a whole Parquet"):
+        read(packed[:-9])
+
+
+@pytest.mark.parametrize(
+    ("stamp", "hints"),
+    [
+        ("1772409600", {}),
+        ("1772409600000", {}),
+        ("1772409600000000000", {}),
+        ("20260302000000", {}),
+        ("46083", {}),
+        ("2026/03/02 00:00", {}),
+        ("02.03.26 00:00", {}),
+        ("02/03/2026 00:00", {"dates": "dmy"}),
+        ("3/2/2026 12:00:00 AM", {"dates": "mdy"}),
+        ("Mar 2, 2026 @ 00:00:00.000", {}),
+        ("Sun, 1 March 2026 7:00 PM GMT-0500", {}),
+    ],
+)
+def test_times_as_they_are_spelt(read, stamp, hints):
+    assert read(f"Time;Requests\n{stamp};60\n", zone="UTC", **hints) == {0: 1}
+
+
+@pytest.mark.parametrize("dates", [("12/03", "13/03"), ("03/12", "03/13")])
+def test_one_day_past_the_twelfth_settles_the_order_of_all(read, dates):
+    text = "Time,Requests\n{}/2026 23:59,60\n{}/2026 00:00,120\n".format(*dates)
+    assert read(text, zone="UTC") == {11 * 86400 - 60: 1, 11 * 86400: 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "hints", "rps"),
+    [
+        ("web", "1.2K req/s", {}, 1200),
+        ("web", "1.234K req/s", {}, 1234),
+        ("web", "500 mreq/s", {}, 0.5),
+        ("web", "90 req/min", {}, 1.5),
+        ("Requests", "3 ops/s", {}, 3),
+        ("requests_per_minute", "90", {}, 1.5),
+        ("sum(rate(http_requests_total[5m]))", "0,25", {}, 0.25),
+        ("req/s", "1,200", {"decimal": "comma"}, 1.2),
+        ("req/s", "1,200", {"decimal": "point"}, 1200),
+        ("req/s", "1.200", {"decimal": "comma"}, 1200),
+        ("Value", "1.2 Mil", {"unit": "count"}, 20000),
+    ],
+)
+def test_values_and_names_carry_their_units(read, name, value, hints, rps):
+    assert read(f'"Time";"{name}"\n2026-03-02T00:00Z;{value}\n', **hints) == {0: rps}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Time,api req/s,web req/s\n2026-03-02T00:00Z,1,2\n2026-03-02T00:01Z,3,4\n",
+        "Series;Time;rps\napi;2026-03-02T00:00Z;2\nweb;2026-03-02T00:00Z;2\n"
+        "web;2026-03-02T00:01Z;4\n",
+    ],
+)
+def test_one_of_several_series_must_be_chosen(read, text):
+    with pytest.raises(ForesailError, match=r"2 series: 'api.*'web.*--column"):
+        read(text)
+    with pytest.raises(ForesailError, match="No series matches"):
+        read(text, column="db")
+    assert read(text, column="web") == {0: 2, 60: 4}
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("", "No header line"),
+        ("", "is empty"),
+        ("Dear all,\nhello\n", "No header line"),
+        (b"PK\x03\x04", "a workbook"),
         (HEADER, "no rows"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (CLEAN.replace("requests", "Value"), "Nothing says.*--unit count"),
+        ("".join(ROWS), "Nothing says.*--unit count"),
+        (CLEAN.replace("requests", "increase(requests[5m])"), "Nothing says.*--unit"),
+        ("Time,Requests\n2026-03-02T00:00Z,0.4\n", "has fractions.*--unit"),
+        ("Time,Requests\n1.77241E+12,4\n", "a spreadsheet has rounded"),
+        (CLEAN.replace("1200", "12 ms"), "Line 4: '12 ms' is not a number of requests"),
+        (CLEAN.replace("1200", "12 req/s"), "Line 2: '60' lacks the unit"),
         (CLEAN.replace("1200", "-5"), r"1 row is negative: line 4 \(2026-03-02T00:02:00Z, -5\)"),
         (CLEAN.replace("1200", "NaN"), "not a finite count: line 4"),
         (CLEAN.replace("1200", "inf"), "not a finite count: line 4"),
         (CLEAN + "2026-03-02T00:01:00Z,7\n", "2 rows are in conflict.*line 3.*line 6"),
         (CLEAN + "2096-03-02T00:01:00Z,7\n", "in the future: line 6"),
-        (CLEAN + "1970-01-01T00:00:00Z,7\n", "over five years"),
+        (CLEAN + "1970-01-01T00:00:00Z,7\n", "over five years.*line 6"),
         (CLEAN.replace("2026", "0226"), "Line 2: .* year that cannot be meant"),
         (CLEAN.replace("1200", "1,200"), "Line 4: more cells"),
-        (CLEAN.replace("1200", '"1,200"'), "Line 4: '1,200' is not a plain number"),
+        (CLEAN.replace("1200", '"1,200"'), "Line 4: '1,200' may have.*--decimal"),
         (CLEAN.replace("1200", "1.200"), "Line 4: '1.200' may have a thousands separator"),
         (CLEAN.replace("1200", '"1200'), "unexpected end of data"),
-        (CLEAN.replace("2026-03-02T00:01:00Z", "02/03/2026 00:01"), "Line 3: .* is not a time"),
+        (CLEAN.replace("2026-03-02T00:01:00Z", "02/03/2026 00:01"), "Line 3: .* --dates dmy"),
         (CLEAN.replace("03-02T00:01", "02-30T00:01"), "Line 3: .* is not a time"),
         (CLEAN.replace("Z", ""), "Line 2: the time has no zone"),
         (CLEAN.replace("04:00Z", "04:30Z"), "Line 5 comes 2.5 minutes after"),
@@ -95,7 +184,7 @@ def test_a_coarser_stretch_is_not_read_as_minutes_with_gaps(read):
 
 def test_finer_rows_give_the_mean_the_peak_and_the_share_seen(read):
     counts = {"00:00": 10, "00:10": 10, "00:20": 40, "01:00": 99}
-    rows = read(HEADER + "".join(f"2026-03-02T00:{at}Z,{n}\n" for at, n in counts.items()))
+    rows = read.rows(HEADER + "".join(f"2026-03-02T00:{at}Z,{n}\n" for at, n in counts.items()))
     assert rows.to_dict("index") == {
         0: {"mean_rps": 2, "peak_rps": 4, "seen": 0.5, "source": "file"}
     }
@@ -103,17 +192,20 @@ def test_finer_rows_give_the_mean_the_peak_and_the_share_seen(read):
 
 def test_empty_counts_do_not_stretch_the_interval(read):
     counts = {"00:00": 300, "00:30": "", "01:00": 300, "01:30": ""}
-    rows = read(HEADER + "".join(f"2026-03-02T00:{at}Z,{n}\n" for at, n in counts.items()))
+    rows = read.rows(HEADER + "".join(f"2026-03-02T00:{at}Z,{n}\n" for at, n in counts.items()))
     assert (rows["mean_rps"].tolist(), rows["seen"].tolist()) == ([10, 10], [0.5, 0.5])
 
 
-def test_local_times_run_through_the_hour_that_autumn_repeats(read):
-    hours = [f"2025-10-26 {hour:02}:{m:02},60\n" for hour in (1, 2, 2, 3) for m in range(60)]
-    rows = read(HEADER + "".join(hours), zone="Europe/Berlin")
-    assert (len(rows), rows.index[-1] - rows.index[0]) == (240, 239 * 60)
+@pytest.mark.parametrize("order", [1, -1])
+def test_local_times_run_through_the_hour_that_autumn_repeats(read, order):
+    clocks = [f"{hour:02}:{minute:02}" for hour in (1, 2, 2, 3) for minute in range(60)]
+    rows = [f"2025-10-26 {clock},{at % 7 * 60}\n" for at, clock in enumerate(clocks)]
+    rates = read(HEADER + "".join(rows[::order]), zone="Europe/Berlin")
+    assert list(rates.values()) == [at % 7 for at in range(240)]
+    assert max(rates) - min(rates) == 239 * 60
 
 
 def test_a_file_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(csvfile, "MAX_BYTES", 50)
+    monkeypatch.setattr(source, "MAX_BYTES", 50)
     with pytest.raises(ForesailError, match="Split it"):
         read(CLEAN)

@@ -1,3 +1,5 @@
+import gzip
+import re
 import signal
 import subprocess
 import sys
@@ -10,8 +12,10 @@ from foresail.core.series import DAY_S, Series
 from foresail.errors import ForesailError
 from foresail.pipeline.history import History
 from foresail.pipeline.ingest import ingest
+from foresail.pipeline.ingest.hints import Hints
 from foresail.scaler import api
 from support import MONDAY, daily, service, write_trace
+from support.reading import nginx, table
 from support.world import World
 
 
@@ -80,6 +84,44 @@ def test_a_file_overwrites_an_earlier_one_only_when_told_to(config, tmp_path):
     assert stored(config)["mean_rps"].tolist() == [1, 1]
     take_in(config, other, replace=True)
     assert stored(config)["mean_rps"].tolist() == [1, 5, 5]
+
+
+def test_a_growing_log_can_be_ingested_again(config, tmp_path):
+    (tmp_path / "early.log").write_text(nginx(range(119)))
+    (tmp_path / "later.log").write_text(nginx(range(180)))
+    for name in ("early.log", "later.log", "early.log"):
+        take_in(config, tmp_path / name)
+    assert stored(config)["mean_rps"].tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        nginx([*range(60), -MONDAY]),
+        gzip.compress(nginx(range(60)).encode())[:-20],
+        "2026/03/02 00:00:00 [error] 7#7: failed, client: 192.0.2.1, request: /secret\n" * 9,
+        "time,client,status\n1772409600,192.0.2.1,200\n1772409600,192.0.2.2,200\n",
+    ],
+    ids=["1970", "cut", "errors", "table"],
+)
+def test_a_refused_log_is_neither_copied_nor_quoted_and_holds_the_others_back(
+    config, tmp_path, bad
+):
+    (tmp_path / "bad").write_bytes(bad.encode() if isinstance(bad, str) else bad)
+    (tmp_path / "good").write_text(nginx(range(120), server=2))
+    with pytest.raises(ForesailError, match="No log was ingested") as refusal:
+        take_in(config, tmp_path / "good", tmp_path / "bad")
+    assert not re.search(r"192\.0|/secret", str(refusal.value))
+    assert not list(config.history.rglob("*"))
+
+
+def test_an_unclear_file_waits_for_its_option(config, tmp_path):
+    (tmp_path / "a.csv").write_text(table("Value", {0: 3, 60: 4}))
+    with pytest.raises(ForesailError, match="--unit"):
+        take_in(config, tmp_path / "a.csv")
+    assert not list(config.history.rglob("*"))
+    take_in(config, tmp_path / "a.csv", hints=Hints(unit="rate"))
+    assert stored(config)["mean_rps"].tolist() == [3, 4]
 
 
 def test_times_without_a_zone_take_the_services(configure, tmp_path):

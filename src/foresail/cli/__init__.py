@@ -4,12 +4,12 @@ import sys
 
 import typer
 
-from foresail.cli import agent, backtest, demo, deploys, ingest, promote, run, services, train
+from foresail.cli import agent, backtest, demo, deploys, ingest, promote, read, run, services, train
 from foresail.errors import ForesailError
 
 EXTRAS = {
-    "pipeline": "filelock great_expectations jinja2 keras matplotlib mlflow pandas pyarrow "
-    "statsmodels tensorflow",
+    "pipeline": "charset_normalizer filelock great_expectations jinja2 keras matplotlib mlflow "
+    "pandas pyarrow statsmodels tensorflow",
     "all": "airflow psutil",
 }
 
@@ -22,6 +22,7 @@ app = typer.Typer(
 )
 for command in (
     demo.demo,
+    read.read,
     backtest.backtest,
     run.run,
     agent.agent,

@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from foresail.cli.options import DURATION, Seed, Zone
+from foresail.cli.options import DURATION, FILES, Column, Dates, Decimal, Seed, Step, Unit, Zone
 from foresail.cli.output import progress, show_report
 from foresail.core.forecast import Choice
 from foresail.core.settings import PolicyName, Settings
@@ -12,10 +12,7 @@ from foresail.times import parse_time
 
 
 def backtest(
-    files: Annotated[
-        list[Path],
-        typer.Argument(exists=True, dir_okay=False, help="CSV with `timestamp,requests`, or .gz."),
-    ],
+    files: Annotated[list[Path], FILES],
     replica_rps: Annotated[float, typer.Option(help="The req/s that one replica serves.")],
     startup: Annotated[
         float,
@@ -29,22 +26,20 @@ def backtest(
     ] = None,
     model: Annotated[Choice, typer.Option(help="auto runs the gate.")] = "auto",
     policy: Annotated[PolicyName, typer.Option(help="Who plans the count.")] = "foresail",
-    step: Annotated[
-        float | None,
-        typer.Option(
-            parser=DURATION, metavar="DURATION", help="Else 60s, or the file's if longer."
-        ),
-    ] = None,
+    unit: Unit = None,
+    column: Column = None,
     zone: Zone = None,
+    dates: Dates = None,
+    decimal: Decimal = None,
+    step: Step = None,
     seed: Seed = 0,
     out: Annotated[Path, typer.Option(file_okay=False)] = Path("foresail-backtest"),
 ) -> None:
     """Show what Foresail would have done on past traffic. Needs no config and no server."""
     from foresail.pipeline.backtest import backtest, read_trace
+    from foresail.pipeline.ingest.hints import Hints
 
-    if step is not None and (step < 1 or step % 1):
-        raise ForesailError("--step must be whole seconds.")
-    trace = read_trace(files, zone, int(step) if step else None, progress)
+    trace = read_trace(files, Hints(unit, column, zone, dates, decimal), step, progress)
     try:
         test_from_s = parse_time(test_from, zone or "UTC") if test_from else None
         settings = Settings(

@@ -15,7 +15,7 @@ from foresail.cli.output import progress, show_report
 def demo(
     trace: Annotated[
         Path | None,
-        typer.Option(exists=True, dir_okay=False, help="Real traffic: a `timestamp,requests` CSV."),
+        typer.Option(exists=True, dir_okay=False, help="Real traffic: a file that `read` takes."),
     ] = None,
     keep: Annotated[bool, typer.Option("--keep", help="Leave the UIs up until Ctrl-C.")] = False,
     out: Annotated[

@@ -3,16 +3,28 @@ from typing import Annotated
 
 import typer
 
-from foresail.cli.options import DEFAULT_CONFIG, ConfigFile, ServiceName, Zone
+from foresail.cli.options import (
+    DEFAULT_CONFIG,
+    FILES,
+    Column,
+    ConfigFile,
+    Dates,
+    Decimal,
+    ServiceName,
+    Unit,
+    Zone,
+)
+from foresail.cli.output import progress
 
 
 def ingest(
     service: ServiceName,
-    files: Annotated[
-        list[Path] | None,
-        typer.Argument(exists=True, dir_okay=False, help="CSV with `timestamp,requests`, or .gz."),
-    ] = None,
+    files: Annotated[list[Path] | None, FILES] = None,
+    unit: Unit = None,
+    column: Column = None,
     zone: Zone = None,
+    dates: Dates = None,
+    decimal: Decimal = None,
     replace: Annotated[
         bool, typer.Option("--replace", help="Overwrite steps that came from earlier files.")
     ] = False,
@@ -21,5 +33,15 @@ def ingest(
     """Add files to a service's history or, given none, the scaler's journal."""
     from foresail.config import load_config
     from foresail.pipeline.ingest import ingest
+    from foresail.pipeline.ingest.hints import Hints
 
-    ingest(load_config(config), service, files or [], typer.echo, zone=zone, replace=replace)
+    hints = Hints(unit, column, zone, dates, decimal)
+    ingest(
+        load_config(config),
+        service,
+        files or [],
+        typer.echo,
+        hints=hints,
+        replace=replace,
+        note=progress,
+    )

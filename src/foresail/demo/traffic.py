@@ -10,6 +10,7 @@ from foresail.core.series import DAY_S, Series
 from foresail.errors import ForesailError
 from foresail.pipeline import Say, validate
 from foresail.pipeline.backtest import TEST_SHARE, read_trace
+from foresail.pipeline.ingest.hints import NO_HINTS
 
 MEAN_REPLICAS = 20
 MAX_LIVE_S = 7 * DAY_S
@@ -54,7 +55,7 @@ def generated(now_s: float) -> Traffic:
 
 
 def from_file(path: Path, say: Say) -> Traffic:
-    series = read_trace([path], None, None, say)
+    series = read_trace([path], NO_HINTS, None, say)
     live_s = series.time_of(int(len(series) * (1 - TEST_SHARE)))
     if found := validate.failures(validate.check_span(series.between(series.start_s, live_s))):
         raise ForesailError(f"The demo trains on the first 70% of {path}, and cannot. {found}")

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from foresail import modelfile
 from foresail.core.advisor import Advisor
@@ -14,35 +13,18 @@ from foresail.core.settings import Settings
 from foresail.errors import ForesailError, NothingToDo
 from foresail.pipeline import Say, contest, validate
 from foresail.pipeline.history import to_series
-from foresail.pipeline.ingest.csvfile import NoZoneError
-from foresail.pipeline.ingest.files import read_steps, refuse_conflicts
+from foresail.pipeline.ingest.hints import Hints
+from foresail.pipeline.ingest.reader import read_steps
 from foresail.pipeline.report import Report
 from foresail.pipeline.train.split import Split
 from foresail.replay.run import Span, replay
 from foresail.times import iso
 
 TEST_SHARE = 0.3
-MAX_STEPS = 3_000_000
 
 
-def read_trace(files: Sequence[Path], zone: str | None, step_s: int | None, say: Say) -> Series:
-    rows = pd.DataFrame()
-    for path in files:
-        try:
-            try:
-                more, step_s = read_steps(path, zone, step_s)
-            except NoZoneError:
-                say(f"{path} has times without a zone: reading them as UTC. See --timezone.")
-                more, step_s = read_steps(path, "UTC", step_s)
-            if len(rows):
-                refuse_conflicts(more, rows, "Give one service's files.")
-        except ForesailError as error:
-            raise ForesailError(f"{path}: {error}") from None
-        rows = pd.concat([rows, more])
-    assert step_s is not None
-    if (rows.index.max() - rows.index.min()) // step_s > MAX_STEPS:
-        raise ForesailError(f"The trace spans over {MAX_STEPS:,} steps. Use a longer --step.")
-    return to_series(rows, step_s)
+def read_trace(files: Sequence[Path], hints: Hints, step_s: int | None, say: Say) -> Series:
+    return to_series(*read_steps(files, hints, step_s, say))
 
 
 def backtest(

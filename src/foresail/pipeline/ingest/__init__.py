@@ -1,13 +1,14 @@
 """Bringing demand into a service's history."""
 
+import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
 
 from foresail.config import Config
-from foresail.errors import ForesailError
 from foresail.pipeline import Say
 from foresail.pipeline.history import History
-from foresail.pipeline.ingest.files import ingest_file
+from foresail.pipeline.ingest.files import ingest_files
+from foresail.pipeline.ingest.hints import NO_HINTS, Hints
 from foresail.pipeline.ingest.journal import ingest_journal
 
 
@@ -17,19 +18,15 @@ def ingest(
     files: Sequence[Path],
     say: Say,
     *,
-    zone: str | None = None,
+    hints: Hints = NO_HINTS,
     replace: bool = False,
+    note: Say | None = None,
 ) -> None:
-    """Ingest the files or, given none, the scaler's journal. A bad file stops no other."""
+    """Ingest the files or, given none, the scaler's journal. `note` hears what was assumed."""
     service = config.service(name)
     history = History(config.history, name, service.settings.step_s)
-    if not files:
+    if files:
+        hints = dataclasses.replace(hints, zone=hints.zone or service.timezone, guess_zone=False)
+        ingest_files(history, files, hints, replace, say, note or say)
+    else:
         say(ingest_journal(history, config, name))
-    refusals = []
-    for path in files:
-        try:
-            say(ingest_file(history, path, zone or service.timezone, replace))
-        except ForesailError as error:
-            refusals.append(str(error))
-    if refusals:
-        raise ForesailError("\n".join(refusals))

@@ -1,128 +1,79 @@
-"""Reads a `timestamp,requests` file into rows, or says which line is wrong."""
+"""Reads CSV and TSV into named columns of text, or says which line is wrong."""
 
 import csv
-import gzip
 import io
-import re
-import zlib
 from itertools import islice
-from pathlib import Path
 
 import pandas as pd
 
 from foresail.errors import ForesailError
+from foresail.pipeline.ingest.numbers import are_numbers
+from foresail.pipeline.ingest.source import ForeignError
+from foresail.pipeline.ingest.stamps import are_times
+from foresail.pipeline.ingest.table import TIME_NAME
 
-MAX_BYTES = 256_000_000
-TITLE_LINES = 20
-COLUMNS = ("timestamp", "requests")
-ISO_TIME = r"\d{4}-\d\d-\d\d[T ]\d\d?:\d\d(?::\d\d(?:\.\d+)?)?"
-ZONE = r" ?(?:Z|[+-]\d\d(?::?\d\d)?)"
-NUMBER = r"(?i)[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf|infinity)"
-
-
-class NoZoneError(ForesailError):
-    pass
+TITLE_LINES = 30
+# The comma comes late, since it also appears inside names and numbers.
+DELIMITERS = "\t;,|"
+SNIFFED_CHARS = 2000
 
 
-def read_counts(path: Path, zone: str | None) -> pd.DataFrame:
-    """`time_s`, `value` and `counted`, indexed by line. `zone` is for times that name none."""
-    cells = _cells(_text(path))
-    # An empty count is unknown, but its time still shows the file's interval.
-    cells = cells[(cells["requests"] != "") | cells["timestamp"].str.match(ISO_TIME)]
-    counted = cells["requests"] != ""
-    if not counted.any():
-        raise ForesailError("There are no rows with a count under the header.")
-    times, counts = _times(cells["timestamp"], zone), _counts(cells["requests"][counted])
-    return pd.DataFrame({"time_s": times, "value": counts, "counted": counted})
-
-
-def _text(path: Path) -> str:
-    try:
-        with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
-            content = file.read(MAX_BYTES + 1)
-        if len(content) > MAX_BYTES:
-            raise ForesailError(f"The file holds over {MAX_BYTES // 10**6} MB. Split it.")
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        raise ForesailError(
-            "The file is not UTF-8 text. Save it as UTF-8 CSV, or name it .gz if it is gzipped."
-        ) from None
-    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-        raise ForesailError(f"The file is not a whole gzip file: {error}.") from None
-
-
-def _cells(text: str) -> pd.DataFrame:
-    lines = io.StringIO(text, newline=None)
-    for skipped, line in enumerate(islice(lines, TITLE_LINES), start=1):  # noqa: B007
-        if found := _header(line):
-            break
-    else:
-        raise ForesailError("No header line names the columns `timestamp` and `requests`.")
-    delimiter, names = found
-    when, count = map(names.index, COLUMNS)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows = {}
+def read_csv(text: str) -> pd.DataFrame:
+    lines = io.StringIO(text)
+    skipped, delimiter, names = _header(list(islice(lines, TITLE_LINES)))
+    lines.seek(0)
+    body = islice(lines, skipped, None)
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
+    rows, width, padding = {}, len(names), [""] * len(names)
     try:
         for row in reader:
-            if any(row[len(names) :]):
-                raise csv.Error("more cells than the header has; write 1,200 as 1200")
-            row += [""] * len(names)
-            rows[skipped + reader.line_num] = (row[when].strip(), row[count].strip())
+            if len(row) != width:
+                if any(row[width:]):
+                    raise csv.Error("more cells than the header has; write 1,200 as 1200")
+                row = (row + padding)[:width]
+            rows[skipped + reader.line_num] = tuple(row)
     except csv.Error as error:
         raise ForesailError(f"Line {skipped + reader.line_num}: {error}.") from None
-    cells = pd.DataFrame(list(rows.values()), index=list(rows), columns=COLUMNS, dtype="str")
-    # Files that were joined end to end repeat their header.
-    return cells[cells["timestamp"].str.lower() != "timestamp"]
+    index = pd.Index(list(rows), name="Line", dtype="int64")
+    table = pd.DataFrame(list(rows.values()), index, range(width), dtype="str")
+    for number in table:
+        table[number] = table[number].str.strip().str.lstrip("\ufeff")
+    return table.set_axis(names, axis="columns")
 
 
-def _header(line: str) -> tuple[str, list[str]] | None:
-    for delimiter in ",;\t|":
-        names = [re.sub(r'^[\s"]+|[\s"]+$', "", name).lower() for name in line.split(delimiter)]
-        if all(column in names for column in COLUMNS):
-            if any(names.count(column) > 1 for column in COLUMNS):
-                raise ForesailError("The header names `timestamp` or `requests` twice.")
-            while not names[-1]:
-                names.pop()
-            return delimiter, names
-    return None
+def _header(lines: list[str]) -> tuple[int, str, list[str]]:
+    """How many lines come before the rows, the delimiter, and the columns' names."""
+    split = [(number, *found) for number, line in enumerate(lines) if (found := _split(line))]
+    headers = []
+    for number, delimiter, cells in split:
+        timed = are_times(cells)
+        if not timed.any() and len(cells) > 1:
+            headers.append((number + 1, delimiter, list(cells)))
+    named = [each for each in headers if any(map(TIME_NAME.fullmatch, each[2]))]
+    own = [each for each in named if {"timestamp", "requests"} <= {*map(str.lower, each[2])}]
+    if named:
+        return (own or named)[0]
+    for number, delimiter, cells in split:
+        timed = are_times(cells)
+        if timed.any() and are_numbers(cells[~timed]).any():
+            above = [each for each in headers if each[0] <= number and each[1] == delimiter]
+            unnamed = [f"column {place}" for place in range(1, len(cells) + 1)]
+            return above[-1] if above else (number, delimiter, unnamed)
+    raise ForeignError(
+        "No header line names a time and a value, such as `timestamp,requests`, and the file is "
+        "no Parquet, no Prometheus or CloudWatch JSON, and no nginx, Apache or HAProxy HTTP log."
+    )
 
 
-def _times(cells: "pd.Series[str]", zone: str | None) -> "pd.Series[int]":
-    cells = cells.str.upper().str.replace(r" ?UTC$", "Z", regex=True)
-    advice = "is not a time such as 2026-03-14T09:00:00Z"
-    _refuse(~cells.str.fullmatch(f"{ISO_TIME}(?:{ZONE})?"), cells, advice)
-    times = pd.to_datetime(cells, format="ISO8601", utc=True, errors="coerce")
-    _refuse(times.isna(), cells, advice)
-    _refuse(~times.dt.year.between(1970, 2999), cells, "is in a year that cannot be meant")
-    if (local := cells.str.fullmatch(ISO_TIME)).any():
-        if zone is None:
-            raise NoZoneError(
-                f"Line {local.idxmax()}: the time has no zone, and a wrong guess would shift the "
-                "daily pattern. Give --timezone, or set the service's `timezone`."
-            )
-        times[local] = _localised(times[local].dt.tz_localize(None), zone)
-        _refuse(times.isna(), cells, f"is ambiguous or missing in {zone}; export in UTC")
-    return times.dt.as_unit("s").astype("int64")
-
-
-def _localised(times: "pd.Series[pd.Timestamp]", zone: str) -> "pd.Series[pd.Timestamp]":
+def _split(line: str) -> "tuple[str, pd.Series[str]] | None":
+    sniffer = csv.Sniffer()
+    sniffer.preferred = list(DELIMITERS)
     try:
-        # The hour that autumn repeats can be told apart by the order of the rows.
-        zoned = times.dt.tz_localize(zone, ambiguous="infer", nonexistent="NaT")
-    except ValueError:
-        zoned = times.dt.tz_localize(zone, ambiguous="NaT", nonexistent="NaT")
-    return zoned.dt.tz_convert("UTC")
-
-
-def _counts(cells: "pd.Series[str]") -> "pd.Series[float]":
-    _refuse(~cells.str.fullmatch(NUMBER), cells, "is not a plain number such as 1200 or 0.5")
-    dotted = cells.str.contains(".", regex=False)
-    if cells[dotted].str.fullmatch(r"[1-9]\d{0,2}\.\d{3}").all():
-        _refuse(dotted, cells, "may have a thousands separator; write whole counts without one")
-    return cells.astype("float64")
-
-
-def _refuse(wrong: "pd.Series[bool]", cells: "pd.Series[str]", why: str) -> None:
-    if wrong.any():
-        line = cells.index[wrong][0]
-        raise ForesailError(f"Line {line}: {cells[line][:40]!r} {why}.")
+        delimiter = sniffer.sniff(line[:SNIFFED_CHARS], DELIMITERS).delimiter
+        [row] = csv.reader([line], delimiter=delimiter, skipinitialspace=True)
+    except csv.Error:
+        return None
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return delimiter, pd.Series(cells, dtype="str")

@@ -1,59 +1,111 @@
-"""Lays validated counts on a service's steps."""
+"""Lays samples on a service's steps."""
 
 import numpy as np
 import pandas as pd
 
-from foresail.core.series import DAY_S, MIN_SEEN, PEAK_WINDOW_S
+from foresail.core.series import MIN_SEEN, PEAK_WINDOW_S
 from foresail.errors import ForesailError
+from foresail.pipeline import Say
+from foresail.pipeline.ingest.column import place
+from foresail.pipeline.ingest.samples import Samples
+from foresail.pipeline.ingest.spacing import gaps_of, interval_of, steadied, uneven
 from foresail.times import iso, length
 
-MAX_SPAN_S = 5 * 366 * DAY_S
 DEFAULT_STEP_S = 60
-# This many equal gaps in a row are a coarser export, not missing rows.
-COARSER_RUN = 12
+MAX_STEPS = 3_000_000
+# Among irregular rows, a gap of over this many usual ones is a hole, unless a step spans it.
+HOLE_GAPS = 1.5
 
 
-def to_steps(counts: pd.DataFrame, step_s: int | None) -> tuple[pd.DataFrame, int]:
-    """History rows and their step: the one given, else a minute or the file's own if longer."""
-    times = counts["time_s"].drop_duplicates().sort_values()
-    interval_s = _interval(times) or step_s or DEFAULT_STEP_S
-    counts = counts[counts["counted"]].drop_duplicates("time_s")
-    step_s = step_s or max(interval_s, DEFAULT_STEP_S)
-    if step_s % interval_s:
+def own_step(samples: Samples) -> int:
+    """A minute, or the file's interval if that is longer."""
+    return max(interval_of(steadied(samples.rows["time_s"])) or 0, DEFAULT_STEP_S)
+
+
+def refuse_many_steps(span_s: int, step_s: int) -> None:
+    if span_s // step_s > MAX_STEPS:
+        raise ForesailError(f"The times span over {MAX_STEPS:,} steps. Use a longer --step.")
+
+
+def to_steps(samples: Samples, step_s: int, say: Say) -> pd.DataFrame:
+    """History rows."""
+    times, values = steadied(samples.rows["time_s"]), samples.rows["value"]
+    interval_s = interval_of(times) or step_s
+    odd = uneven(times, interval_s)
+    irregular = bool(odd.any())
+    if samples.unit == "count" and irregular:
+        raise ForesailError(
+            f"{place(odd)} comes {length(gaps_of(times)[odd].iloc[0])} after the row before it, "
+            f"but most rows are {length(interval_s)} apart, so what it counts is unclear. "
+            "Use one interval a file or, if the values are not counts, give --unit."
+        )
+    if irregular:
+        interval_s = int(gaps_of(times).median())
+    elif step_s % interval_s and (samples.unit == "count" or interval_s > step_s):
         raise ForesailError(
             f"The rows are {length(interval_s)} apart, which does not divide the step of "
             f"{length(step_s)}. Export them at that step, or change the step."
         )
-    rates = counts["value"].set_axis(counts["time_s"]) / interval_s
+    if not times.equals(samples.rows["time_s"]):
+        say(f"The times jitter around every {length(interval_s)}.")
+
+    if samples.unit == "counter":
+        # A counter's increase belongs to the time that really passed.
+        known = samples.rows.dropna()
+        times = known["time_s"]
+        values = _counter_rates(known, max(HOLE_GAPS * interval_s, step_s), say)
+        irregular |= bool((times.diff()[values.notna()] != interval_s).any())
+    elif samples.unit == "count":
+        say(f"Each row counts the requests of {length(interval_s)}.")
+        values = values / interval_s
+    stamps_end = samples.stamps_end or samples.unit == "counter"
+    if irregular or step_s % interval_s:
+        say("The rows do not line up with the steps, so each is weighted by the time it covers.")
+        rows = _weighted(times, values, stamps_end, interval_s, step_s)
+    else:
+        starts = times - interval_s * stamps_end
+        if late_s := starts.iloc[0] % interval_s:
+            say(f"Each row begins {length(late_s)} into its interval, and is moved to the start.")
+        rows = regular_steps(values.set_axis(starts).dropna(), interval_s, step_s)
+    if (rows := rows[rows["seen"] >= MIN_SEEN]).empty:
+        raise ForesailError(f"The rows cover less than half of any step of {length(step_s)}.")
+    return rows.rename_axis("time_s").assign(source="file")
+
+
+def regular_steps(rates: "pd.Series[float]", interval_s: int, step_s: int) -> pd.DataFrame:
+    """Steps from rates that are indexed by their start, and that each last `interval_s`."""
     steps = rates.groupby(rates.index // step_s * step_s)
     rows = pd.DataFrame({"mean_rps": steps.mean(), "seen": steps.size() * interval_s / step_s})
     rows["peak_rps"] = np.nan
     if PEAK_WINDOW_S % interval_s == 0 and step_s % PEAK_WINDOW_S == 0:
         windows = rates.groupby(rates.index // PEAK_WINDOW_S * PEAK_WINDOW_S).mean()
         rows["peak_rps"] = windows.groupby(windows.index // step_s * step_s).max()
-    if (rows := rows[rows["seen"] >= MIN_SEEN]).empty:
-        raise ForesailError(f"The rows cover less than half of any step of {length(step_s)}.")
-    return rows.assign(source="file"), step_s
+    return rows
 
 
-def _interval(times: "pd.Series[int]") -> int | None:
-    """The seconds that each row counts."""
-    gaps = times.diff().dropna().astype("int64")
-    if gaps.empty:
-        return None
-    if gaps.sum() > MAX_SPAN_S:
-        line = gaps.index[int(gaps.argmax())]
-        raise ForesailError(
-            f"The rows span over five years, with a leap from {iso(times[line] - gaps[line])} to "
-            f"{iso(times[line])} at line {line}. Remove stray times, or split the file."
-        )
-    interval_s = int(gaps.mode().min())
-    run = gaps.groupby(gaps.ne(gaps.shift()).cumsum()).transform("size")
-    uneven = (gaps % interval_s != 0) | ((gaps > interval_s) & (run >= COARSER_RUN))
-    if uneven.any():
-        line = gaps.index[uneven][0]
-        raise ForesailError(
-            f"Line {line} comes {length(gaps[line])} after the row before it, but most rows are "
-            f"{length(interval_s)} apart, so what it counts is unclear. Use one interval a file."
-        )
-    return interval_s
+def _counter_rates(rows: pd.DataFrame, longest_s: float, say: Say) -> "pd.Series[float]":
+    """The rate up to each reading. As in the scaler, what a reset or a hole hides is unknown."""
+    rises, gaps = rows["value"].diff(), rows["time_s"].diff()
+    if (resets := rises < 0).any():
+        first = iso(rows["time_s"][resets].iloc[0])
+        say(f"The interval of a reset is unknown: {resets.sum():,} here, the first before {first}.")
+    return (rises / gaps).where(~resets & (gaps <= longest_s))
+
+
+def _weighted(
+    times: "pd.Series[int]", rates: "pd.Series[float]", stamps_end: bool, usual_s: int, step_s: int
+) -> pd.DataFrame:
+    refuse_many_steps(times.max() - times.min(), step_s)
+    gaps = times.diff() if stamps_end else -times.diff(-1)
+    lasts = gaps.where(gaps <= max(HOLE_GAPS * usual_s, step_s), usual_s).to_numpy("int64")
+    starts = times.to_numpy() - lasts * stamps_end
+    ends = starts + lasts
+    # Cut time at every row's and every step's edge, so that each piece has one rate and one step.
+    edges = np.arange(starts[0] // step_s * step_s, ends[-1], step_s)
+    cuts = np.unique(np.concatenate([starts, ends, edges[1:]]))
+    row = np.searchsorted(starts, cuts[:-1], side="right") - 1
+    rate = np.where(cuts[:-1] < ends[row], rates.to_numpy()[row], np.nan)
+    pieces = pd.DataFrame({"requests": rate * np.diff(cuts), "seconds": np.diff(cuts)})
+    steps = pieces.set_axis(cuts[:-1] // step_s * step_s).dropna().groupby(level=0).sum()
+    mean, seen = steps["requests"] / steps["seconds"], steps["seconds"] / step_s
+    return pd.DataFrame({"mean_rps": mean, "seen": seen, "peak_rps": np.nan})

@@ -1,0 +1,169 @@
+"""Counts the requests in one access log. No line's text leaves this module, not even in errors."""
+
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from foresail.core.series import DAY_S, Ints
+from foresail.errors import ForesailError
+from foresail.pipeline import Say
+from foresail.pipeline.ingest import loglines, source
+from foresail.pipeline.ingest.hints import NAMES_SHOWN, Hints, UnclearError, choose
+from foresail.pipeline.ingest.spacing import MAX_SPAN_S, refuse_long_span
+from foresail.pipeline.validate import CLOCK_SKEW_S
+from foresail.times import iso, length
+
+PROGRESS_LINES = 1_000_000
+MAX_SILENCE_S = 7 * DAY_S
+MAX_STRAY_SHARE = 0.05
+# A cut first or last line, or a title, says nothing against even a short log.
+FEW_STRAYS = 5
+EDGE_SECONDS = 60
+# No request is logged this late, so a clock that goes back so far was put back.
+PUT_BACK_S = 1800
+
+
+@dataclass(frozen=True)
+class Log:
+    name: str
+    # By the window's start: `requests`, and a `mark` that is equal where the lines are.
+    windows: pd.DataFrame
+    # The earliest and the latest seconds that have requests.
+    head: Ints
+    tail: Ints
+
+
+def read_log(path: Path, window_s: int, hints: Hints, say: Say) -> Log:
+    if hints.unit not in (None, "count"):
+        raise UnclearError("A log's lines are counted. Leave out --unit.")
+    tally = _Tally(window_s, hints, say)
+    for lines, share in source.blocks(path):
+        tally.add(lines)
+        if tally.lines % PROGRESS_LINES < len(lines):
+            say(f"{tally.lines:,} lines read, {share:.0%} of the file.")
+    return tally.finish(path.name)
+
+
+class _Tally:
+    def __init__(self, window_s: int, hints: Hints, say: Say) -> None:
+        self.window_s, self.hints, self.say = window_s, hints, say
+        self.layout: loglines.Layout | None = None
+        self.zone: str | None = None
+        self.lines = self.skipped = self.strays = self.first_stray = self.latest_s = 0
+        self.series: set[str] = set()
+        self.parts: list[pd.DataFrame] = []
+        self.edges = pd.Series([], dtype="int64")
+
+    def add(self, lines: list[str]) -> None:
+        self.layout = self.layout or loglines.layout_of(lines)
+        assert self.layout is not None  # the file's start made it a log
+        rows = loglines.requests_in(lines, self.layout)
+        rows["mark"] = np.fromiter(map(hash, lines), "int64", len(lines))[rows.index]
+        others = np.delete(np.arange(len(lines)), rows.index)
+        first_line, self.lines = self.lines + 1, self.lines + len(lines)
+        self._skip(pd.Series([lines[at] for at in others], others + first_line, "str"))
+        rows.index = (rows.index + first_line).rename("Line")
+        if not rows.empty:
+            self._count(rows)
+
+    def finish(self, name: str) -> Log:
+        assert self.layout is not None
+        if self.hints.column and self.series != {""}:
+            for wanted in self._wanted() - self.series:
+                names = ", ".join(map(repr, sorted(self.series)[:NAMES_SHOWN]))
+                raise UnclearError(f"No series matches --column {wanted!r}. The log has {names}.")
+        elif self.hints.column:
+            self.say("The log names no frontend or host, so --column is not used.")
+        windows = (
+            pd.concat(self.parts)
+            .groupby(level=0)
+            .agg({"requests": "sum", "mark": "sum", "line": "min"})
+        )
+        self.say(f"{windows['requests'].sum():,} requests, read as {self.layout.name}.")
+        if self.skipped:
+            first = f" Line {self.first_stray} is the first of no known kind." * bool(self.strays)
+            self.say(f"Lines that are not requests are left out: {self.skipped:,} here.{first}")
+        self._judge_silence(windows["line"])
+        seconds = np.asarray(self.edges, np.int64)
+        return Log(
+            name, windows[["requests", "mark"]], seconds[:EDGE_SECONDS], seconds[-EDGE_SECONDS:]
+        )
+
+    def _wanted(self) -> set[str]:
+        return {name.strip() for name in (self.hints.column or "").split(",")}
+
+    def _skip(self, others: "pd.Series[str]") -> None:
+        others = others[others.str.strip() != ""]
+        if others.empty:
+            return
+        if foreign := loglines.layout_of(others.tolist()):
+            line = others.index[loglines.requests_in(others.tolist(), foreign).index[0]]
+            raise ForesailError(
+                f"Line {line} is from {foreign.name}, unlike most. Give each kind its own file."
+            )
+        strays = others.index[~others.str.contains(loglines.NOTICE)]
+        self.skipped, self.strays = self.skipped + len(others), self.strays + len(strays)
+        self.first_stray = self.first_stray or min(strays, default=0)
+        if self.strays > max(FEW_STRAYS, MAX_STRAY_SHARE * self.lines):
+            raise ForesailError(
+                f"{self.strays:,} of the first {self.lines:,} lines are not requests in the log's "
+                f"format, from line {self.first_stray} on, so a count may be short. Remove them."
+            )
+
+    def _count(self, rows: pd.DataFrame) -> None:
+        clock = rows["clock_s"].astype("int64")
+        times = clock - rows["offset_s"].astype("int64") if "offset_s" in rows else self._utc(clock)
+        if (ahead := times > time.time() + CLOCK_SKEW_S).any():
+            line = ahead.idxmax()
+            raise ForesailError(f"Line {line} is in the future. Check its time and --timezone.")
+        self.series |= set(rows["series"].unique())
+        if not self.hints.column:
+            choose(sorted(self.series), None, ", or add some up with --column A,B")
+        elif self.series != {""}:
+            # Another frontend's lines still show that the log was being written.
+            rows["counted"] = rows["series"].isin(self._wanted())
+        edges = pd.concat([self.edges, times]).drop_duplicates().sort_values()
+        self.edges = pd.concat([edges[:EDGE_SECONDS], edges[-EDGE_SECONDS:]]).drop_duplicates()
+        if self.edges.max() - self.edges.min() > MAX_SPAN_S:
+            refuse_long_span(edges.rename_axis("Line"))
+        facts = rows.assign(requests=rows.get("counted", True), line=rows.index)
+        windows = facts.groupby((times // self.window_s * self.window_s).rename("time_s"))
+        self.parts.append(windows.agg({"requests": "sum", "mark": "sum", "line": "min"}))
+
+    def _utc(self, clock: "pd.Series[int]") -> "pd.Series[int]":
+        """HAProxy writes its machine's local time, with no zone."""
+        self.zone = self.zone or self.hints.local_zone(f"Line {clock.index[0]}", self.say)
+        local = pd.DatetimeIndex(clock.to_numpy().astype("datetime64[s]"))
+        early, late = (
+            local.tz_localize(self.zone, ambiguous=np.full(len(local), summer), nonexistent="NaT")
+            for summer in (True, False)
+        )
+        if early.hasnans:
+            line = clock.index[early.isna()][0]
+            raise UnclearError(f"Line {line} has a time that {self.zone} skips. Check --timezone.")
+        times, later = (np.array(each.as_unit("s").astype("int64")) for each in (early, late))
+        # The hour that autumn repeats is told apart by the order of the lines.
+        for at in np.flatnonzero(times != later):
+            if not self.latest_s:
+                self.say("The hour that autumn repeats is told apart by the order of the lines.")
+            if self.latest_s - 2 * 3600 < times[at] < self.latest_s - PUT_BACK_S:
+                times[at] = later[at]
+            self.latest_s = max(self.latest_s, times[at])
+        return pd.Series(times, clock.index)
+
+    def _judge_silence(self, lines: "pd.Series[int]") -> None:
+        if len(silences := np.diff(lines.index) - self.window_s) == 0:
+            return
+        at = int(silences.argmax())
+        longest = f"{length(silences[at])} after {iso(lines.index[at])}"
+        if silences[at] > MAX_SILENCE_S:
+            raise ForesailError(
+                f"The log has no request for {longest}, between lines {lines.iloc[at]} and "
+                f"{lines.iloc[at + 1]}. Over {length(MAX_SILENCE_S)} is not taken for idleness. "
+                "Remove stray times, or split the file there."
+            )
+        if silences[at] >= 60:
+            self.say(f"Time without requests counts as idle. The longest is {longest}.")

@@ -1,0 +1,95 @@
+"""Opens a file, and tells its format by its content."""
+
+import gzip
+import io
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+import charset_normalizer
+
+from foresail.errors import ForesailError
+from foresail.pipeline.ingest import loglines
+
+MAX_BYTES = 256_000_000
+MAX_LOG_BYTES = 20_000_000_000
+HEAD_BYTES = 256_000
+BLOCK_CHARS = 4_000_000
+PACKED = {
+    b"PK\x03\x04": "a zip file or a workbook",
+    b"\xd0\xcf\x11\xe0": "a workbook",
+    b"BZh9": "packed with bzip2",
+    b"\xfd7zXZ": "packed with xz",
+    b"\x28\xb5\x2f\xfd": "packed with zstd",
+}
+
+Format = Literal["empty", "parquet", "log", "json", "csv"]
+
+
+class ForeignError(ForesailError):
+    """The file is not known to hold a series. It may be a log, so it is never copied or quoted."""
+
+
+def format_of(path: Path) -> Format:
+    if not path.is_file():
+        raise ForeignError("It is not a regular file. Save what the pipe gives, and name that.")
+    head = _head(path)
+    if head.startswith(b"PAR1"):
+        return "parquet"
+    for magic, what in PACKED.items():
+        if head.startswith(magic):
+            raise ForeignError(f"The file is {what}. Unpack it, or save it as CSV.")
+    if head[257:262] == b"ustar":
+        raise ForeignError("The file is a tar archive. Unpack it, and name the files in it.")
+    start = decode(head).strip()
+    if not start:
+        return "empty"
+    if loglines.layout_of(start.split("\n")):
+        return "log"
+    return "json" if re.match(r'\{\s*["}]|\[\s*[\[{\]]', start) else "csv"
+
+
+def content(path: Path) -> bytes:
+    with _unpacked(path) as (file, _):
+        if path.stat().st_size <= MAX_BYTES and len(data := file.read(MAX_BYTES + 1)) <= MAX_BYTES:
+            return data
+    raise ForeignError(f"The file holds over {MAX_BYTES // 10**6} MB. Split it.")
+
+
+def decode(data: bytes) -> str:
+    return io.TextIOWrapper(io.BytesIO(data), _encoding(data), "replace").read()
+
+
+def blocks(path: Path) -> Iterator[tuple[list[str], float]]:
+    """A log's lines, some thousands at a time, each with the share of the file read so far."""
+    too_big = ForesailError(f"The log holds over {MAX_LOG_BYTES // 10**9} GB. Split it.")
+    if (size := path.stat().st_size) > MAX_LOG_BYTES:
+        raise too_big
+    with _unpacked(path) as (file, raw):
+        text = io.TextIOWrapper(file, _encoding(_head(path)), "replace")
+        while block := text.read(BLOCK_CHARS):
+            if file.tell() > MAX_LOG_BYTES:
+                raise too_big
+            block += text.readline(BLOCK_CHARS)
+            yield block.removesuffix("\n").split("\n"), raw.tell() / size
+
+
+def _encoding(data: bytes) -> str:
+    return charset_normalizer.detect(data)["encoding"] or "utf-8"
+
+
+def _head(path: Path) -> bytes:
+    with _unpacked(path) as (file, _):
+        return file.read(HEAD_BYTES)
+
+
+@contextmanager
+def _unpacked(path: Path) -> Iterator[tuple[gzip.GzipFile | io.BufferedReader, io.BufferedReader]]:
+    try:
+        with path.open("rb") as raw:
+            yield gzip.GzipFile(fileobj=raw) if raw.peek(2)[:2] == b"\x1f\x8b" else raw, raw
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise ForeignError(f"The file is not a whole gzip file: {error}.") from None
