@@ -45,6 +45,8 @@ def read(tmp_path):
         ("Zugriffe für März;\n" + CLEAN.replace(",", ";")).encode("cp1252"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "Exported,2026-03-09 10:00\nDate,March\n" + CLEAN,
+        HEADER + ",(count)\n" + "".join(ROWS),
+        ",time,hits\n" + "".join(f"{at},{row}" for at, row in enumerate(ROWS)),
         CLEAN + "Total,1290\n",
         CLEAN + "2026-03-02T00:03:00Z,N/A\n",
         CLEAN.replace("timestamp,requests", "minute,Request count"),
@@ -69,7 +71,7 @@ def test_gzip(read):
 @pytest.mark.parametrize("indexed", [False, True])
 def test_parquet(read, indexed):
     times = pd.date_range("2026-03-02 01:00", periods=3, freq="min", tz="Europe/Berlin")
-    table = pd.DataFrame({"rps": [1.125, None, 2.375]}, times)
+    table = pd.DataFrame({"rps": [1.125, None, 2.375], "id": b"\xff"}, times)
     packed = (table if indexed else table.reset_index(names="at")).to_parquet()
     assert read(packed) == {0: 1.125, 120: 2.375}
     with pytest.raises(ForesailError, match="not a whole Parquet"):
@@ -146,6 +148,9 @@ def test_one_of_several_series_must_be_chosen(read, text):
         (b"PK\x03\x04", "a workbook"),
         (HEADER, "no rows"),
         (CLEAN.replace("requests", "Value"), "Nothing says.*--unit count"),
+        (CLEAN.replace("requests", "request latency"), "Nothing says"),
+        ("Time,rps\n26-03-02 00:00,1\n", "may have the year first"),
+        ("Time,code,hits\n1772409600,200,6\n1772409600,500,6\n", "2 series: '200 hits'"),
         ("".join(ROWS), "Nothing says.*--unit count"),
         (CLEAN.replace("requests", "increase(requests[5m])"), "Nothing says.*--unit"),
         ("Time,Requests\n2026-03-02T00:00Z,0.4\n", "has fractions.*--unit"),

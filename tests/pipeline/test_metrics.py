@@ -70,6 +70,13 @@ def test_irregular_rates_and_counters_are_weighted_by_time(read):
     assert read(table("requests_total", readings)) == {0: 2, 60: 2.5}
 
 
+def test_irregular_rows_get_a_step_of_whole_minutes_and_are_not_made_finer(read):
+    rates = table("rps", {0: 1, 280: 1, 610: 1, 900: 1})
+    assert read(rates) == {0: 1, 300: 1, 600: 1, 900: 1}
+    with pytest.raises(ForesailError, match="does not divide the step"):
+        read(rates, step_s=60)
+
+
 def test_files_may_overlap_and_end_inside_a_step(read):
     early, late = {0: 30, 30: 30, 60: 30}, {60: 30, 90: 90, 120: 30, 150: 30}
     assert read(table("hits", late), table("hits", early)) == {0: 1, 60: 2, 120: 1}
@@ -91,6 +98,7 @@ def test_the_projects_own_form_is_counts_even_if_it_climbs(read):
     ("content", "message"),
     [
         (prometheus(({}, CLIMBING)), "keep rising.*--unit counter"),
+        (prometheus(({}, {at * 60: 900 + at - 9 * (at > 20) for at in range(40)})), "keep rising"),
         (table("Requests", CLIMBING | {600: 5, 660: 70}), "keep rising.*--unit counter"),
         (table("counter", {at * 60: at % 2 for at in range(12)}), "too often for a counter"),
         (prometheus(({"__name__": "up"}, {0: 1})), "Nothing says"),
@@ -106,7 +114,7 @@ def test_the_projects_own_form_is_counts_even_if_it_climbs(read):
         (metric_data({0: 1, 60: 1}), "Average.*Export the Sum"),
         (metric_data({0: 9}, status="InternalError"), "InternalError"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_what_is_wrong_or_unclear_is_named(read, content, message):
     with pytest.raises(ForesailError, match=message):

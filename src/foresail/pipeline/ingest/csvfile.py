@@ -24,35 +24,38 @@ def read_csv(text: str) -> pd.DataFrame:
     lines.seek(0)
     body = islice(lines, skipped, None)
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
-    rows, width, padding = {}, len(names), [""] * len(names)
+    # One flat list, since a list for each row would take several times the memory.
+    numbers, cells, width = [], [], len(names)
     try:
         for row in reader:
             if len(row) != width:
                 if any(row[width:]):
                     raise csv.Error("more cells than the header has; write 1,200 as 1200")
-                row = (row + padding)[:width]
-            rows[skipped + reader.line_num] = tuple(row)
+                row = (row + [""] * width)[:width]
+            numbers.append(reader.line_num)
+            cells += row
     except csv.Error as error:
         raise ForesailError(f"Line {skipped + reader.line_num}: {error}.") from None
-    index = pd.Index(list(rows), name="Line", dtype="int64")
-    table = pd.DataFrame(list(rows.values()), index, range(width), dtype="str")
-    for number in table:
-        table[number] = table[number].str.strip().str.lstrip("\ufeff")
+    index = pd.Index(numbers, name="Line", dtype="int64") + skipped
+    columns = (pd.Series(cells[at::width], index, "str") for at in range(width))
+    table = pd.DataFrame(dict(enumerate(each.str.strip().str.lstrip("\ufeff") for each in columns)))
     return table.set_axis(names, axis="columns")
 
 
 def _header(lines: list[str]) -> tuple[int, str, list[str]]:
     """How many lines come before the rows, the delimiter, and the columns' names."""
-    split = [(number, *found) for number, line in enumerate(lines) if (found := _split(line))]
-    headers = []
-    for number, delimiter, cells in split:
-        timed = are_times(cells)
-        if not timed.any() and len(cells) > 1:
-            headers.append((number + 1, delimiter, list(cells)))
-    named = [each for each in headers if any(map(TIME_NAME.fullmatch, each[2]))]
-    own = [each for each in named if {"timestamp", "requests"} <= {*map(str.lower, each[2])}]
-    if named:
-        return (own or named)[0]
+    split, headers = [], []
+    for number, line in enumerate(lines):
+        if found := _split(line):
+            delimiter, cells = found
+            if {"timestamp", "requests"} <= {cell.lower() for cell in cells}:
+                return number + 1, delimiter, list(cells)
+            split.append((number, delimiter, cells))
+            if len(cells) > 1 and not are_times(cells).any():
+                headers.append((number + 1, delimiter, list(cells)))
+    for header in headers:
+        if any(map(TIME_NAME.fullmatch, header[2])):
+            return header
     for number, delimiter, cells in split:
         timed = are_times(cells)
         if timed.any() and are_numbers(cells[~timed]).any():

@@ -19,7 +19,12 @@ HOLE_GAPS = 1.5
 
 def own_step(samples: Samples) -> int:
     """A minute, or the file's interval if that is longer."""
-    return max(interval_of(steadied(samples.rows["time_s"])) or 0, DEFAULT_STEP_S)
+    times = samples.rows["time_s"]
+    if not (interval_s := interval_of(times)) or gaps_of(times).median() <= DEFAULT_STEP_S:
+        return DEFAULT_STEP_S
+    if uneven(times, interval_s).any():
+        interval_s = round(gaps_of(times).median() / DEFAULT_STEP_S) * DEFAULT_STEP_S
+    return max(interval_s, DEFAULT_STEP_S)
 
 
 def refuse_many_steps(span_s: int, step_s: int) -> None:
@@ -41,7 +46,8 @@ def to_steps(samples: Samples, step_s: int, say: Say) -> pd.DataFrame:
         )
     if irregular:
         interval_s = int(gaps_of(times).median())
-    elif step_s % interval_s and (samples.unit == "count" or interval_s > step_s):
+    longest_s = HOLE_GAPS * step_s if irregular else step_s
+    if step_s % interval_s and (samples.unit == "count" or interval_s > longest_s):
         raise ForesailError(
             f"The rows are {length(interval_s)} apart, which does not divide the step of "
             f"{length(step_s)}. Export them at that step, or change the step."

@@ -33,7 +33,8 @@ LAYOUTS = (
     Layout(
         "an nginx or Apache log",
         rf'\[(?P<time>{LOCAL}|{ISO}){ZONE}\][ \t][^"]*"',
-        series=r"^(?P<series>[^ :]+):\d+ [^ ]+ [^ ]+ [^ ]+ \[",
+        # Apache's vhost_combined. The letter keeps a client's address from being taken for a host.
+        series=r"^(?P<series>[^ :]*[A-Za-z][^ :]*):\d+ [^ ]+ [^ ]+ [^ ]+ \[",
     ),
     Layout(
         "a JSON access log",
@@ -53,6 +54,8 @@ def requests_in(lines: list[str], layout: Layout) -> pd.DataFrame:
     """`clock_s` as the line shows it, `offset_s` if it has a zone, and `series`, by position."""
     text = pa.array(lines, pa.string())
     found = pc.extract_regex(text, layout.pattern)
+    if found.null_count == len(found):
+        return pd.DataFrame()
     fields = dict(zip(found.type.names, found.flatten(), strict=True))
     if layout.series:
         [fields["series"]] = pc.extract_regex(text, layout.series).flatten()

@@ -16,7 +16,8 @@ def read_parquet(content: bytes) -> tuple[pd.DataFrame, set[str]]:
         file = pq.ParquetFile(pa.BufferReader(content))
         if file.metadata.num_rows * file.metadata.num_columns > MAX_CELLS:
             raise ForeignError(f"The file holds over {MAX_CELLS:,} cells. Split it.")
-        table = file.read().to_pandas(ignore_metadata=True)
+        flat = [field.name for field in file.schema_arrow if _is_flat(field.type)]
+        table = file.read(flat).to_pandas(ignore_metadata=True)
     except (pa.ArrowException, OSError, ValueError):
         raise ForeignError("The file is not a whole Parquet file.") from None
     # Row numbers that pandas saved are no series, but an index of times is the time.
@@ -24,3 +25,7 @@ def read_parquet(content: bytes) -> tuple[pd.DataFrame, set[str]]:
     table.index = pd.RangeIndex(1, len(table) + 1, name="Row")
     texts = set(table.select_dtypes("str"))
     return table.astype("str").fillna(""), set(table) - texts
+
+
+def _is_flat(kind: pa.DataType) -> bool:
+    return not (pa.types.is_nested(kind) or "binary" in str(kind))

@@ -74,9 +74,10 @@ def refuse_conflicts(new: pd.DataFrame, old: pd.DataFrame, advice: str) -> None:
     ours, theirs = new["mean_rps"].align(old["mean_rps"], join="inner")
     differs = ~np.isclose(ours, theirs, rtol=1e-9, atol=0)
     # Where a file begins or ends inside a step, the two saw different parts of it.
-    partial = np.minimum(new["seen"][ours.index], old["seen"][ours.index]) < 1
+    seen = new["seen"][ours.index]
     outer = ours.index.isin([ours.index.min(), ours.index.max()])
-    if len(differing := ours.index[differs & ~(partial & outer)]):
+    apart = (seen != old["seen"][ours.index]) | (outer & (seen < 1))
+    if len(differing := ours.index[differs & ~apart]):
         first_s = differing[0]
         raise ForesailError(
             f"It conflicts with an earlier file in {len(differing):,} of its steps, first at "

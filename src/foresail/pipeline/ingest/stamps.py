@@ -98,6 +98,9 @@ def _order(parts: pd.DataFrame, cells: Cells, hints: Hints) -> str:
     a, b = parts["a"].astype(int), parts["b"].astype(int)
     if hints.dates:
         return hints.dates
+    short = (parts["mark"] == "-") & (parts["c"].str.len() == 2)
+    advice = "may have the year first. Write it with four digits or, if it is last, give --dates"
+    refuse(short, cells, advice, UnclearError)
     if (b > 12).any():
         return "mdy"
     # No country writes the month first with dots.

@@ -18,6 +18,8 @@ TIME_NAME = re.compile(
     r"(?:[ _]?(?:utc|ms|\(.*\)))?"
 )
 TOTAL = r"(?i)(?:grand )?(?:totals?|sum|summe|gesamt|average|mean):?"
+# These columns hold numbers, but as labels.
+NO_VALUES = re.compile(r"(?i)(?:status[ _]?)?code|status|port")
 SAMPLE_CELLS = 200
 # More names than this are not series. They may be the addresses or URLs of single requests.
 MAX_LABELS = 50
@@ -36,14 +38,23 @@ def column_of(table: pd.DataFrame, typed: set[str], hints: Hints, say: Say) -> C
     if (total := table[clocks[0]].str.fullmatch(TOTAL)).any():
         say(f"{table.index.name} {total.idxmax()} is a summary, and is left out.")
         table = table[~total]
+    # A second header line, with no digit in it, names the units.
+    units = table[:1]
+    if has_units := len(units) and not re.search(r"\d", "".join(units.iloc[0])):
+        table = table[1:]
     times, others = _times(table, clocks), table.drop(columns=clocks)
 
+    if lowered[0] == "" and list(table.iloc[:3, 0]) in (["0", "1", "2"], ["1", "2", "3"]):
+        others = others.iloc[:, 1:]  # the row numbers that pandas and R save
     if not native and any(_mostly(_are_private, others[name]) for name in others.columns):
         raise ForeignError(
             "The table has addresses or URLs, so its rows may be single requests. "
             "Export their count a minute, or give the server's own log."
         )
-    names = [name for name in others.columns if _mostly(are_numbers, others[name])]
+    names = list(others.columns)
+    if not native or len(names) > 1:
+        names = [name for name in names if _mostly(are_numbers, others[name])]
+    names = [name for name in names if not NO_VALUES.fullmatch(name)]
     labels = _labels(times, others.drop(columns=names))
     if "requests" in lowered and (labels is not None or not hints.column):
         names = [table.columns[lowered.index("requests")]]
@@ -65,6 +76,8 @@ def column_of(table: pd.DataFrame, typed: set[str], hints: Hints, say: Say) -> C
     if len(empty := times[values == ""]):
         stray = empty.index[~(empty.str.match(ISO_TIME) | are_times(empty))]
         times, values = times.drop(stray), values.drop(stray)
+    if has_units:
+        title = f"{title} {units[name].iloc[0]}".strip()
     native = native and name.lower() == "requests"
     return Column(title, times, values, native=native, typed=name in typed)
 
@@ -113,6 +126,8 @@ def _times(table: pd.DataFrame, columns: list[str]) -> Cells:
 
 def _labels(times: Cells, texts: pd.DataFrame) -> "Cells | None":
     """Each row's series, where one time has a row for each of several."""
+    if texts.empty:
+        return None
     texts = texts[times != ""].loc[:, lambda rows: rows.nunique() > 1]
     if texts.empty or not (repeats := times[texts.index].duplicated().sum()):
         return None

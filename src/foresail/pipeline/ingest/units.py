@@ -16,7 +16,8 @@ NAMES: list[tuple[str, Unit | None, int]] = [
     # Arithmetic in a query, a statistic or a multiple can make anything of a value.
     (r"[*/%]|\b(increase|delta|average|avg|mean|m(ax|in)(imum)?|per|k|thousands?)\b", None, 1),
     (r"\bi?rate(\d+[smh])?\b", "rate", 1),
-    (r"\b(counter|cumulative)\b|\b(requests|req) tot(al)?\b", "counter", 1),
+    (r"\b(counter|cumulative|req tot)\b", "counter", 1),
+    (r"\b(latency|duration|time|seconds|ms|bytes|size|active|concurrent|flight)\b", None, 1),
     (r"\b(requests?|reqs|requestcount|count|hits)\b", "count", 1),
 ]
 ADVICE = (
@@ -24,6 +25,7 @@ ADVICE = (
     "or --unit counter (a running total)."
 )
 MAX_RESET_SHARE = 0.15
+MAX_DIP_SHARE = 0.05
 
 
 def unit_of(
@@ -59,7 +61,9 @@ def unit_of(
 
 def _named(name: str) -> tuple[Unit | None, int]:
     # Labels and quoted text, such as path="/s", say nothing of the unit.
-    words = re.sub(r'\{.*\}|".*"', "", name.lower()).replace("_", " ")
+    words = re.sub(r'\{.*\}|".*"', "", name.lower())
+    # Prometheus's suffix marks a counter, but a spreadsheet's "total" does not.
+    words = re.sub(r"_total\b", " counter", words).replace("_", " ")
     for pattern, unit, per_s in NAMES:
         if re.search(pattern, words):
             return unit, per_s
@@ -73,4 +77,6 @@ def _climbs(values: "pd.Series[float]") -> bool:
         return True
     # A restart takes a counter back towards zero, where traffic only dips.
     resets = falls & (values < values.shift() / 2)
-    return bool(rises >= 8 and falls.sum() <= MAX_RESET_SHARE * rises and resets.equals(falls))
+    # In a sum of counters a restart is a dip too, but a rare one.
+    share = MAX_RESET_SHARE if resets.equals(falls) else MAX_DIP_SHARE
+    return bool(rises >= 8 and falls.sum() <= share * rises)
