@@ -151,6 +151,7 @@ def test_one_of_several_series_must_be_chosen(read, text):
         (CLEAN.replace("requests", "request latency"), "Nothing says"),
         ("Time,rps\n26-03-02 00:00,1\n", "may have the year first"),
         ("Time,code,hits\n1772409600,200,6\n1772409600,500,6\n", "2 series: '200 hits'"),
+        (CLEAN + "timestamp,errors\n", "Line 6 begins a table with other columns"),
         ("".join(ROWS), "Nothing says.*--unit count"),
         (CLEAN.replace("requests", "increase(requests[5m])"), "Nothing says.*--unit"),
         ("Time,Requests\n2026-03-02T00:00Z,0.4\n", "has fractions.*--unit"),

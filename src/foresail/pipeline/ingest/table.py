@@ -7,7 +7,7 @@ import pandas as pd
 
 from foresail.errors import ForesailError
 from foresail.pipeline import Say
-from foresail.pipeline.ingest.column import Cells, Column
+from foresail.pipeline.ingest.column import Cells, Column, place
 from foresail.pipeline.ingest.hints import Hints, UnclearError, choose
 from foresail.pipeline.ingest.numbers import BLANK, are_numbers
 from foresail.pipeline.ingest.source import ForeignError
@@ -33,15 +33,7 @@ def column_of(table: pd.DataFrame, typed: set[str], hints: Hints, say: Say) -> C
     if native and (lowered.count("timestamp") > 1 or lowered.count("requests") > 1):
         raise ForesailError("The header names `timestamp` or `requests` twice.")
     clocks = [table.columns[lowered.index("timestamp")]] if native else _time_columns(table)
-    # Files that were joined end to end repeat their header.
-    table = table[table[clocks[0]].str.lower() != clocks[0].lower()]
-    if (total := table[clocks[0]].str.fullmatch(TOTAL)).any():
-        say(f"{table.index.name} {total.idxmax()} is a summary, and is left out.")
-        table = table[~total]
-    # A second header line, with no digit in it, names the units.
-    units = table[:1]
-    if has_units := len(units) and not re.search(r"\d", "".join(units.iloc[0])):
-        table = table[1:]
+    table, units = _body(table, lowered, clocks[0], say)
     times, others = _times(table, clocks), table.drop(columns=clocks)
 
     if lowered[0] == "" and list(table.iloc[:3, 0]) in (["0", "1", "2"], ["1", "2", "3"]):
@@ -64,28 +56,47 @@ def column_of(table: pd.DataFrame, typed: set[str], hints: Hints, say: Say) -> C
         name = choose(names, hints.column)
         title, values = name, others[name]
     else:
-        series = {
-            f"{label} {name}": (label, name) for label in labels.unique() if label for name in names
-        }
-        exact = [key for key, (label, _) in series.items() if label == hints.column]
-        title = choose(exact or series, hints.column)
-        label, name = series[title]
+        title, label, name = _labelled(labels, names, hints.column)
         times, values = times[labels == label], others[name][labels == label]
 
     # An empty value is unknown, but its time still shows the file's interval.
     if len(empty := times[values == ""]):
         stray = empty.index[~(empty.str.match(ISO_TIME) | are_times(empty))]
         times, values = times.drop(stray), values.drop(stray)
-    if has_units:
-        title = f"{title} {units[name].iloc[0]}".strip()
+    title = f"{title} {units.get(name, '')}".strip()
     native = native and name.lower() == "requests"
     return Column(title, times, values, native=native, typed=name in typed)
 
 
+def _body(
+    table: pd.DataFrame, header: list[str], clock: str, say: Say
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    """The rows of data, and each column's unit if a second header line names them."""
+    # Files that were joined end to end repeat their header.
+    repeated = table[clock].str.lower() == clock.lower()
+    for line, *cells in table[repeated].itertuples():
+        if [cell.lower() for cell in cells] != header:
+            raise ForesailError(f"Line {line} begins a table with other columns. Split the file.")
+    if (total := table[clock].str.fullmatch(TOTAL)).any():
+        say(f"{place(total)} is a summary, and is left out.")
+    table = table[~(repeated | total)]
+    if len(table) and not re.search(r"\d", "".join(table.iloc[0])):
+        return table[1:], dict(zip(table.columns, table.iloc[0], strict=True))
+    return table, {}
+
+
+def _labelled(labels: Cells, names: list[str], wanted: str | None) -> tuple[str, str, str]:
+    """The chosen series' title, label and column."""
+    series = {f"{each} {name}": (each, name) for each in labels.unique() if each for name in names}
+    exact = [title for title, (label, _) in series.items() if label == wanted]
+    title = choose(exact or series, wanted)
+    return title, *series[title]
+
+
 def _distinct(names: list[str]) -> list[str]:
     return [
-        name if name and names.count(name) == 1 else f"{name} column {place}".strip()
-        for place, name in enumerate(names, start=1)
+        name if name and names.count(name) == 1 else f"{name} column {number}".strip()
+        for number, name in enumerate(names, start=1)
     ]
 
 
