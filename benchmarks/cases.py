@@ -38,7 +38,7 @@ def case(
     **changes: Any,
 ) -> Span:
     """Test on the last 30%, with a replica sized so that `mean_need` are needed on average."""
-    trace = read_trace([path], NO_HINTS, step_s, print)
+    trace = read_trace([path], NO_HINTS, step_s, lambda _: None)
     first = int(len(trace) * (1 - TEST_SHARE))
     replica_rps = float(f"{np.nanmean(trace.mean[first:]) / mean_need:.3g}")
     settings = Settings(replica_rps, startup_s, max_replicas=1000, step_s=trace.step_s)

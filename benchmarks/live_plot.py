@@ -25,7 +25,7 @@ def draw(span: Span, panels: dict[str, tuple[Floats, Floats, Floats, Floats]]) -
         marks = (failed, -1, "#c0392b", "failed requests"), (slow, -2.5, ORANGE, "slow requests")
         for times, height, colour, name in marks:
             axes.plot(first + times, np.full(len(times), height), "|", color=colour, label=name)
-        axes.set(title=title, ylabel="replicas", ylim=(-4, None))
+        axes.set(title=title, ylabel="replicas")
         axes.margins(x=0)
     grid[-1].set(xlabel="hour of the match day, UTC")
     figure.legend(*grid[0].get_legend_handles_labels(), loc="outside lower center", ncols=5)
