@@ -122,3 +122,12 @@ def test_a_trouble_is_named_and_does_not_stop_scaling():
     service, trouble = Service(2), Trouble(Reason.UNPLACEABLE, "no room")
     assert service.tick(trouble=trouble) == (4, Reason.FORECAST_UP)
     assert service.tick(trouble=trouble) == (4, Reason.UNPLACEABLE)
+
+
+@pytest.mark.parametrize(
+    ("replicas", "at_risk", "rps", "after"),
+    [(6, 2, 70, 7), (6, 3, 70, 6), (2, 1, 80, 8), (1, 1, 80, 1), (4, 4, 200, 4)],
+)
+def test_a_scale_that_would_stop_serving_tasks_must_be_worth_it(replicas, at_risk, rps, after):
+    reason = Reason.ROLLOUT_OVERLAP if after == replicas else Reason.DEMAND_NOW
+    assert Service(replicas).tick(rps, rolling_out=True, at_risk=at_risk) == (after, reason)

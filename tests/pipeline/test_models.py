@@ -91,7 +91,9 @@ def test_the_live_scaler_and_a_replay_decide_alike(trained, configure, kind):
 
     world = World(config, replicas=span.first_count, now_s=span.start_s)
     world.web.loop.forecaster.use(trained(kind), kind, span.before)
-    world.replicas = replayed[0].after  # live, the first tick has yet to hear from the proxy
+    # Live, the first tick has yet to hear from the proxy, so its order is placed here.
+    world.web.executor.order = (world.observe(), replayed[0].after)
+    world.web.sync.run_once()
     for rps in span.traffic.mean[:-1]:
         world.run(60, rps)
     assert world.counts == [decision.after for decision in replayed[1:]]

@@ -51,6 +51,7 @@ class Observation:
     cpu: float = math.nan  # the mean share of its CPU limit that a ready replica uses
     cpu_replicas: int = 0  # how many were ready all the while that it was measured
     calibrated: bool = True
+    at_risk: int = 0  # serving replicas that any scale would stop, in the middle of a rollout
 
 
 @dataclass(frozen=True, slots=True)

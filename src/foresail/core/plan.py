@@ -69,6 +69,9 @@ def plan(
     if count > settings.max_replicas:
         count, reason = settings.max_replicas, Reason.AT_MAX
 
+    if count != seen.replicas and seen.at_risk and not _worth_the_loss(seen, count):
+        count, reason = seen.replicas, Reason.ROLLOUT_OVERLAP
+
     trouble, detail = seen.trouble or (None, "")
     if trouble and (trouble in HANDS_OFF or count == seen.replicas):
         count, reason = seen.replicas, trouble
@@ -97,6 +100,13 @@ def _propose(
     if policy.guarded and count < seen.replicas and math.isnan(outlook.low_rps):
         return seen.replicas, Reason.WARMING_UP, advice
     return count, reason, advice
+
+
+def _worth_the_loss(seen: Observation, count: int) -> bool:
+    """Losing a third at most for one start-up, or more but not all if the count is to double."""
+    if count >= 2 * seen.replicas:
+        return seen.at_risk < seen.replicas
+    return count > seen.replicas >= 3 * seen.at_risk
 
 
 def _surging(last_rps: float, seen: Observation) -> bool:

@@ -8,6 +8,7 @@ class Reason(StrEnum):
     STANDBY = "standby"
     PAUSED = "paused"
     ROLLOUT_FAILED = "rollout_failed"
+    ROLLOUT_OVERLAP = "rollout_overlap"
     ROLLOUT_PAUSED = "rollout_paused"
     UNPLACEABLE = "unplaceable"
     CRASHING = "crashing"
@@ -38,6 +39,9 @@ BECAUSE = {
     Reason.ROLLOUT_FAILED: (
         "Swarm paused a failing rollout, which scaling would resume; "
         "deploy a fix or run `foresail revert`"
+    ),
+    Reason.ROLLOUT_OVERLAP: (
+        "{wanted} are wanted, but a scale now would stop old tasks before their replacements serve"
     ),
     Reason.ROLLOUT_PAUSED: (
         "Swarm paused a rollout, so only demand that has arrived is met; "

@@ -107,4 +107,5 @@ class ServiceLoop:
             cpu=usage.cpu,
             cpu_replicas=usage.replicas,
             calibrated=self.forecaster.calibrated,
+            at_risk=deployment.at_risk,
         )

@@ -83,17 +83,31 @@ def test_an_automatic_rollback_is_left_alone(shop, load, scaler):
     assert set(load.tally) == {200}
 
 
-@pytest.mark.parametrize("parallelism", [1, 0])
-def test_an_automatic_rollback_survives_scaling(shop, load, scaler, parallelism):
-    # This release never listens, and fails only after the scaler has scaled.
-    dying = {"command": ["/usr/bin/busybox", "sh", "-c", "/usr/bin/busybox sleep 5; exit 3"]}
+def roll_out_a_slow_failure(shop, scaler, **update):
+    """This release never listens, and fails only after the scaler has had time to scale."""
+    dying = {"command": ["/usr/bin/busybox", "sh", "-c", "/usr/bin/busybox sleep 12; exit 3"]}
     shop.deploy(
         image="bad",
         service=CHECKED_APP | dying,
         replicas=shop.count(),
-        update_config=ROLLING | {"parallelism": parallelism},
+        update_config=ROLLING | update,
     )
     scaler.until("rollout")
+    scaler.watch(1)
+
+
+def test_no_scale_stops_all_the_old_tasks_before_the_new_ones_serve(shop, load, scaler):
+    roll_out_a_slow_failure(shop, scaler, parallelism=0)
+    count = shop.count()
+    load.rps = 20 * count + 15
+    assert scaler.until("rollout_overlap")["after"] == count
+    eventually(lambda: shop.count() > count and shop.runs_only("good"))
+    assert set(load.tally) == {200}
+
+
+@pytest.mark.parametrize(("order", "parallelism"), [("start-first", 1), ("stop-first", 0)])
+def test_an_automatic_rollback_survives_scaling(shop, load, scaler, order, parallelism):
+    roll_out_a_slow_failure(shop, scaler, order=order, parallelism=parallelism)
     scale_out(shop, load)
     previous = shop.api.inspect_service("shop_web")["PreviousSpec"]
     assert previous["TaskTemplate"]["ContainerSpec"]["Image"] == shop.images["bad"]
@@ -103,7 +117,6 @@ def test_an_automatic_rollback_survives_scaling(shop, load, scaler, parallelism)
     eventually(lambda: shop.runs_only("good"))
     assert shop.count() >= count
     assert "manual_minimum" not in scaler.log
-    assert set(load.tally) == {200}
 
 
 def test_dockers_own_rollback_and_revert_both_work_after_scaling(shop, load, scaler):

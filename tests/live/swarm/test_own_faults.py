@@ -84,6 +84,7 @@ def test_with_a_full_disk_it_scales_on_and_loses_no_step(shop, load, small_disk,
     for _ in range(2):
         scales_out(shop, load)
     scaler.until(*WORKING)
+    scaler.watch(2)
 
     (small_disk / "filler").unlink()
     scaler.until(troubles=[])

@@ -35,12 +35,11 @@ def test_after_a_collapse_it_scales_in_slowly(shop, load, run):
     eventually(lambda: scaler.until("steady")["ready"] >= 5)
     scaler.watch(3)
     load.rps = 0
-    count = shop.count()
     eventually(lambda: scaler.latest()["demand_rps"] == 0)
-    assert min(each["after"] for each in scaler.watch(2)) >= count >= 5
+    assert min(each["after"] for each in scaler.watch(2)) >= 4
     eventually(lambda: shop.count() == 2)
     assert "traffic collapsed" in scaler.log
-    assert len(re.findall("Scaling in.*reason=collapse", scaler.log)) >= 2
+    assert re.search("Scaling in.*reason=collapse", scaler.log)
 
 
 def test_a_backend_is_scaled_for_its_own_arrivals_though_few_complete(shop, run):

@@ -30,6 +30,7 @@ class Deployment:
     ready: tuple[str, ...] = field(default=(), compare=False)  # container ids
     trouble: Trouble | None = field(default=None, compare=False)
     untended: bool = field(default=False, compare=False)
+    at_risk: int = field(default=0, compare=False)  # serving, but any scale would stop them
 
 
 class MissingError(ForesailError):

@@ -35,7 +35,7 @@ class SwarmTarget:
             trouble = Trouble(Reason.ROLLOUT_FAILED if failing else Reason.ROLLOUT_PAUSED)
         self._due = self._rollbacks.due(service, listed, now_s)
         untended = self._due is not None or self._tended != _stage(service)
-        return Deployment(*_gist(service), ready, trouble, untended)
+        return Deployment(*_gist(service), ready, trouble, untended, tasks.overlapping(listed))
 
     def scale(self, seen: Deployment, count: int) -> None:
         service = self._inspect()

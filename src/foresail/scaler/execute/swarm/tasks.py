@@ -19,6 +19,12 @@ def starting(tasks: list[Any]) -> bool:
     return any(_wanted(task) and not _runs(task) for task in tasks)
 
 
+def overlapping(tasks: list[Any]) -> int:
+    """Old tasks whose replacement is starting. After a scale, Swarm no longer waits for it."""
+    replaced = {task["Slot"] for task in tasks if _wanted(task) and not _runs(task)}
+    return sum(_runs(task) and task["Slot"] in replaced for task in tasks)
+
+
 def running_since(tasks: list[Any], spec: Any, time_s: float) -> int:
     return sum(_runs(task) and _changed_s(task) <= time_s for task in _of(spec, tasks))
 
