@@ -94,7 +94,9 @@ class Feed:
         for interval in reversed(self._intervals):
             if interval.end_s <= start_s:
                 break
-            overlap_s = max(0, min(end_s, interval.end_s) - max(start_s, interval.start_s))
+            if interval.start_s >= end_s:
+                continue
+            overlap_s = min(end_s, interval.end_s) - max(start_s, interval.start_s)
             arrivals += (interval.error_rps if errors else interval.rps) * overlap_s
             seen_s += overlap_s
         return arrivals / seen_s if seen_s else math.nan, seen_s
